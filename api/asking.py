@@ -10,6 +10,7 @@ from egoqa.api.notebook import Run
 from egoqa.errors import EgoqaError
 from egoqa.harness.core.files import user_path
 from egoqa.harness.core.plugins import reporting_user_mistakes
+from egoqa.harness.core.plural import counted
 from egoqa.harness.core.sample import Sample
 from egoqa.harness.core.settings import Settings
 from egoqa.harness.core.watcher import Watcher
@@ -20,6 +21,7 @@ from egoqa.harness.methods.options import make_method
 from egoqa.harness.runs import data_locations
 from egoqa.harness.runs.reading import read_run
 from egoqa.tasks.table.clips import media_at
+from egoqa.tasks.table.layout import Layout
 
 
 @reporting_user_mistakes()
@@ -39,7 +41,7 @@ def ask(
     With `dialogues=RUN`, it is asked behind that run's dialogue for its type, with that run's model and settings
     unless others are given.
     """
-    sample = replace(_sample(clip, question, options), domain=domain or "", type=type)
+    sample = replace(_sample(clip, question, options, watcher or Watcher()), domain=domain or "", type=type)
     own = {name: value for name, value in settings.items() if value not in (None, ())}
     if "dialogues" in own:
         lender = read_run(own["dialogues"])
@@ -63,15 +65,19 @@ def ask(
         return Run.of(ask_one(task, sample, make_method(given.method, given.method_option), models))
 
 
-def _sample(clip: str | os.PathLike[str], question: str, options: Sequence[str]) -> Sample:
+def _sample(clip: str | os.PathLike[str], question: str, options: Sequence[str], watcher: Watcher) -> Sample:
     if not (path := user_path(clip)).exists():
         raise EgoqaError(f"{path}: no such file or folder")
     if isinstance(options, str):
         raise EgoqaError("the options are a list of texts, not one text")
     try:
-        frames, video = media_at([str(path)])
+        frames, video, unused = media_at([str(path)], Layout())
     except BadCell as error:
         raise EgoqaError(str(error)) from None
+    if unused:
+        watcher.note(
+            f"Not shown from the folder: {counted(len(unused), 'file')}, such as {os.path.basename(unused[0])}."
+        )
     sample = Sample("asked", question.strip(), tuple(option.strip() for option in options), frames=frames, clip=video)
     if fault := sample.fault(open_ended=not options):
         raise EgoqaError(f"the question cannot be asked: {fault}")

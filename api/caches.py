@@ -7,8 +7,9 @@ from pathlib import Path
 
 from msgspec import convert
 
-from egoqa.cache.database import CacheError, Reader, database_in
+from egoqa.cache.database import CacheError, Reader, database_in, explained_errors
 from egoqa.cache.entries import CALL, IDENTITY, Entry
+from egoqa.cache.frames import FrameStore
 from egoqa.cache.keys import Json, call_key
 from egoqa.cache.progress import tracked
 from egoqa.cache.repair import Repaired, faults, repair
@@ -34,7 +35,7 @@ from egoqa.harness.runs.reading import read_run
 def cache_info(cache: AnyPath | None = None, *, prices: AnyPath | None = None, watcher: Watcher | None = None) -> Json:
     """The cache's folder and size, and under `by_model` each model's calls, size, dates, statuses and dollars.
 
-    `prices` is a file of your own rates, as for `run`.
+    `frames_bytes` is what decoded video frames take. `prices` is a file of your own rates, as for `run`.
     """
     database, tally, size = database_in(cache), _tally(prices), 0
     if cache or database.exists():  # the default cache is empty until the first run makes it
@@ -44,7 +45,9 @@ def cache_info(cache: AnyPath | None = None, *, prices: AnyPath | None = None, w
         size = database.stat().st_size
     sums = tally.to_json()
     counts = {name: model["calls"] for name, model in sums["by_model"].items()}
-    return {"folder": str(database.parent), "bytes": size, "models": counts, **sums}
+    frames = FrameStore(database.parent)
+    decoded = {"frames_bytes": frames.size, "frames_limit": frames.limit}
+    return {"folder": str(database.parent), "bytes": size, **decoded, "models": counts, **sums}
 
 
 def cache_prune(
@@ -53,6 +56,7 @@ def cache_prune(
     model: str | Sequence[str] = (),
     older_than: float | None = None,
     status: str | Sequence[str] = (),
+    frames: bool = False,
     prices: AnyPath | None = None,
     yes: bool = False,
     confirm: Callable[[Json], bool] | None = None,
@@ -62,10 +66,14 @@ def cache_prune(
 
     `older_than` is in days. A `status` is "complete", "truncated", "blocked" or "empty". The calls are removed only
     with `yes`, or if `confirm` returns True when it is shown that description. `removed` in the result counts them.
+
+    With `frames`, it is the decoded video frames that are removed, and no call. `frames_bytes` has their size.
     """
     models, statuses, watcher = _as_set(model), _as_set(status), watcher or Watcher()
-    if not (models or statuses or older_than is not None):
-        raise EgoqaError("say what to remove, with --model, --older-than or --status")
+    if frames == bool(models or statuses or older_than is not None):
+        raise EgoqaError("say what to remove: calls with --model, --older-than or --status, or else --frames")
+    if frames:
+        return _prune_frames(database_in(cache).parent, lambda found: bool(confirm and confirm(found)) or yes)
     if unknown := statuses.difference(STATUSES):
         raise EgoqaError(f"the cache has no status {min(unknown)!r}; choose from {', '.join(STATUSES)}")
     if older_than is not None and not 0 <= older_than < math.inf:
@@ -97,6 +105,15 @@ def cache_prune(
         for batch in tracked(batched(names), "Removing", len(names), watcher):
             store.set_notes(dict.fromkeys(batch))
     return found | {"removed": len(names)}
+
+
+def _prune_frames(folder: Path, agreed: Callable[[Json], bool]) -> Json:
+    store = FrameStore(folder)
+    found = {"folder": str(folder), "frames_bytes": store.size, "removed": 0}
+    if agreed(found):
+        with explained_errors(database_in(folder)):
+            store.clear()
+    return found
 
 
 def cache_verify(cache: AnyPath | None = None, *, watcher: Watcher | None = None) -> list[str]:

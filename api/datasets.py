@@ -6,7 +6,7 @@ from typing import Any
 
 from egoqa.api.loading import load_task, task_for
 from egoqa.errors import EgoqaError, NoSplit
-from egoqa.harness.core.chat import Image, Video
+from egoqa.harness.core.chat import Image
 from egoqa.harness.core.files import user_path
 from egoqa.harness.core.plugins import reporting_user_mistakes
 from egoqa.harness.core.sample import Sample
@@ -14,7 +14,8 @@ from egoqa.harness.core.settings import Settings
 from egoqa.harness.core.task import Task
 from egoqa.harness.core.watcher import Watcher
 from egoqa.harness.data.splits import read_split, source_for
-from egoqa.harness.media.inventory import unreadable
+from egoqa.harness.media.findings import report_findings
+from egoqa.harness.media.inventory import fault_messages, measure_clips, media_files, undecodable
 from egoqa.harness.report.table import Cell, Table, count
 from egoqa.tasks import DATASETS, TASKS
 
@@ -48,11 +49,13 @@ def check_data(task: str, *, watcher: Watcher | None = None, **settings: Any) ->
         except EgoqaError as error:
             optional = isinstance(error, NoSplit) and not parsed.split and split != found.splits[0]
             (source.remarks if optional else source.problems).append(str(error))
-        parts: list[Image | Video] = [Image("", None, frame.path) for sample in samples for frame in sample.frames]
-        parts += [Video("", 1, 16, path=clip.path, span=clip.span) for sample in samples if (clip := sample.clip)]
-        source.problems += unreadable(parts, samples, watcher or Watcher())
+        images = [Image("", None, frame.path) for sample in samples for frame in sample.frames]
+        samples, faults = measure_clips(samples, None, watcher or Watcher())
+        source.problems += fault_messages(undecodable(images, watcher or Watcher()) | faults, samples)
+        report_findings(samples, found, source)
+        files = {file.path for sample in samples for file in media_files(sample)}
         answers = sum(sample.answer is not None for sample in samples)
-        numbers = len(samples), answers, len({part.path for part in parts}), len(source.problems) - before
+        numbers = len(samples), answers, len(files), len(source.problems) - before
         rows.append([split, *map(count, numbers)])
     table = Table(
         f"{parsed.task} in {source.data}", ["Split", "Questions", "Answers", "Files", "Problems"], rows, source.remarks

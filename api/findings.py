@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from egoqa.api.loading import Trust, task_for, task_if_installed, trusted_task
+from egoqa.cache.database import database_in
+from egoqa.cache.frames import FrameStore
 from egoqa.cache.keys import Json
 from egoqa.errors import EgoqaError
 from egoqa.harness.core.files import AnyPath, user_path, write_text
@@ -78,6 +80,7 @@ def view(
     *,
     data: AnyPath | None = None,
     support_data: AnyPath | None = None,
+    cache: AnyPath | None = None,
     frames: bool = True,
     answers: bool = True,
     questions: bool = True,
@@ -94,7 +97,7 @@ def view(
     """Write one HTML file that works offline, and return its path, size and contents in brief.
 
     Frames come from `data`, or else from where this machine read them for the run. Without them the page still works.
-    `remarks` are shown above the scores.
+    `cache` may have the videos' frames decoded already. `remarks` are shown above the scores.
     """
     given = Settings.parse({"data": data, "support_data": support_data, "task": task, "split": split})
     target, watcher = user_path(out), watcher or Watcher()
@@ -111,7 +114,7 @@ def view(
         paths = _media_paths(runs, given, [*trust, given.task], watcher)
     page = build_page(
         runs, paths=paths, answers=answers, questions=questions, names=names, remarks=remarks, seed=seed,
-        measure=measure, limit=int(max_mb * 1e6), watcher=watcher,
+        measure=measure, limit=int(max_mb * 1e6), store=FrameStore(database_in(cache).parent), watcher=watcher,
     )  # fmt: skip
     write_text(target, page.html)
     about = {"questions": page.questions, "frames": page.frames, "incomplete": page.incomplete, "notes": page.notes}

@@ -46,17 +46,21 @@ def score(
 
 
 @reporting_user_mistakes()
-def replay(folder: AnyPath, *, data: AnyPath | None = None, trust: Trust = ()) -> replaying.Replay:
-    """Rebuild every prompt with today's code and answer it from the folder. Changes nothing.
+def replay(
+    folder: AnyPath, *, data: AnyPath | None = None, trust: Trust = (), watcher: Watcher | None = None
+) -> replaying.Replay:
+    """Rebuild every prompt with today's code and answer it from the folder. Changes nothing in it.
 
-    With `data`, the run's questions and references must also be those of the dataset, whose media are not needed.
+    With `data`, the run's questions, footage and references must also be the dataset's. Its media may be absent.
     A run made with a `module:object` task or method is replayed only if `trust` has that name, or the class.
     """
     saved = read_run(folder)
     task = trusted_task(saved.header.settings["task"], trust)
     method = None if saved.header.predictions_from else trusted_method(saved.header, trust)
     found = replaying.replay(saved, task, method)
-    against_data = dataset_differences(saved, task, Settings.parse({"data": data})) if data else []
+    against_data = (
+        dataset_differences(saved, task, Settings.parse({"data": data}), watcher or Watcher()) if data else []
+    )
     return replace(found, run=Run.of(found.run), differences=found.differences + against_data)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -81,7 +82,7 @@ def _planned(name: str, values: Json, watcher: Watcher, online: bool) -> Iterato
         processes.check_launch(settings, recipe)
     partner = load_task(recipe.partner) if recipe.strategy == "multi-task" and recipe.partner else None
     folder = Folder(user_path(settings.out))
-    folder.require_ours()
+    held = folder.require_ours()
     if (base := user_path(settings.model.partition("/")[2])).is_dir() and base.resolve().is_relative_to(
         folder.path.resolve()
     ):
@@ -89,7 +90,17 @@ def _planned(name: str, values: Json, watcher: Watcher, online: bool) -> Iterato
             f"{folder.path} holds the base model, which training there would replace; choose another --out"
         )
     with Store(settings.cache) as store:
-        yield plan_training(task, partner, settings, recipe, store, watcher, online), folder
+        planning = partial(plan_training, task, partner, settings, recipe, store, watcher, online)
+        plan = planning()
+        if held and held["fingerprint"] != plan.record["fingerprint"] and not (recipe.overwrite and held["finished"]):
+            earlier = planning(square_by_default=True)
+            if earlier.record["fingerprint"] == held["fingerprint"]:
+                side = earlier.schedule.forms[0].prompts.settings.resolution
+                watcher.note(
+                    f"{folder.path} was begun with square frames. To evaluate it so, give --resolution {side}."
+                )
+                plan = earlier
+        yield plan, folder
 
 
 def _opening(record: Json, done: int) -> str:

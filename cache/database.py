@@ -22,6 +22,7 @@ KEY_COLUMN, VALUE_COLUMN = 1, 11  # positions in a row of the table `Cache`
 _SMALLEST_BYTES = 512  # SQLite's smallest page. It would take a file of 0 or 1 bytes for a new database
 _ROWS_AT_ONCE = 1000  # a reader keeps writers out, so no query may take long
 _WAIT_SECONDS = 60
+_SHORT_WAIT_SECONDS = 5  # for what can be computed again
 _AFTER_ANY_NAME = "\x7f"
 # diskcache would not find a row whose `raw` or `expire_time` is damaged, so such a row counts as having no value.
 _VALUE = "CASE WHEN raw = 1 AND expire_time IS NULL THEN value END"
@@ -66,20 +67,26 @@ def explained_errors(database: Path) -> Iterator[None]:
 class _InlineText(diskcache.Disk):  # type: ignore[misc]
     """diskcache lets each row ask to be unpickled or to name a file. This Disk obeys neither."""
 
+    kind: type = str
+
     def put(self, key: str) -> tuple[str, bool]:
         return key, True
 
     def get(self, key: object, raw: bool) -> str:
         return key if isinstance(key, str) else repr(key)
 
-    def store(self, value: str, read: bool, key: object = None) -> tuple[int, int, None, str]:
+    def store(self, value: object, read: bool, key: object = None) -> tuple[int, int, None, object]:
         return 0, MODE_RAW, None, value
 
-    def fetch(self, mode: int, filename: str | None, value: object, read: bool) -> str:
-        return value if isinstance(value, str) else ""
+    def fetch(self, mode: int, filename: str | None, value: object, read: bool) -> object:
+        return value if isinstance(value, self.kind) else self.kind()
 
     def remove(self, file_path: str) -> None:
         return
+
+
+class _InlineBytes(_InlineText):
+    kind = bytes
 
 
 def open_diskcache(folder: Path) -> Any:
@@ -93,6 +100,21 @@ def open_diskcache(folder: Path) -> Any:
         sqlite_synchronous=2,
         sqlite_journal_mode="delete",  # WAL needs shared memory, which network file systems lack
         sqlite_mmap_size=0,
+    )
+
+
+def open_bounded(folder: Path, limit: int) -> Any:
+    """Bytes by name, of which `cull` evicts the oldest past `limit`. A kill does no harm, but a power cut may."""
+    return diskcache.Cache(
+        str(folder),
+        timeout=_SHORT_WAIT_SECONDS,
+        disk=_InlineBytes,
+        size_limit=limit,
+        cull_limit=0,
+        sqlite_synchronous=0,
+        sqlite_journal_mode="delete",
+        sqlite_mmap_size=0,
+        sqlite_cache_size=512,
     )
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from egoqa.cache.database import CacheError, Damaged, Reader, database_in, explained_errors, is_started, open_diskcache
 from egoqa.cache.entries import CALL, IDENTITY, Entry, seal
+from egoqa.cache.frames import FrameStore
 from egoqa.cache.keys import FORMAT, Json
 
 if TYPE_CHECKING:
@@ -32,6 +33,7 @@ class Store:
             self.writable = all(os.access(p, os.W_OK) for p in (self.folder, self.database) if p.exists())
             self._cache = self._open() if self.writable else self._open_copy()
             self._inode = self.database.stat().st_ino if self.writable else None
+        self.frames = FrameStore(self.folder)
         if self.note("format") is None:
             self.add_entries([Entry.of("format", {"version": FORMAT})])
 

@@ -14,7 +14,8 @@ from egoqa.commands import options
 @options.settings("model", "dialogues")
 @click.option("--domain", metavar="NAME", help="The question's domain, if the run has several.")
 @click.option("--type", metavar="NAME", help="The question's type.  [default: found from its wording, or by the model]")
-@options.settings("data", "support_data", "cache", "prompts", "timestamps", "max_frames", "max_pixels", "resolution")
+@options.settings("data", "support_data", "cache", "prompts")
+@options.settings("timestamps", "max_frames", "fps", "max_pixels", "resolution")
 @options.settings("max_tokens", "temperature", "thinking", "base_url", "api_key_env", "revision", "adapter", "dtype")
 @options.settings("device", "offline", "budget", "yes", "prices")
 @options.trust

@@ -35,6 +35,7 @@ def info(cache: str | None, prices: str | None, style: str, as_json: bool) -> No
 @click.option(
     "--status", multiple=True, metavar="STATUS", help="complete, truncated, blocked or empty. May be repeated."
 )
+@click.option("--frames", is_flag=True, help="Remove the decoded video frames, and no calls.")
 @click.option("--dry-run", is_flag=True, help="Only show what would be removed.")
 @click.option("--yes", "-y", is_flag=True, help="Remove without asking.")
 @options.settings("cache", "prices")
@@ -43,6 +44,7 @@ def prune(
     model: tuple[str, ...],
     older_than: float | None,
     status: tuple[str, ...],
+    frames: bool,
     dry_run: bool,
     yes: bool,
     cache: str | None,
@@ -50,17 +52,21 @@ def prune(
     style: str,
     as_json: bool,
 ) -> None:
-    """Remove the calls that meet all the conditions given.
+    """Remove the calls that meet all the conditions given, or the decoded frames.
 
-    It first shows what would go and what that cost, and then asks.
+    Before it removes calls, it shows what would go and what that cost, and then asks.
     """
     from egoqa.api.caches import cache_prune
     from egoqa.commands.terminal import Terminal, print_result, tell
     from egoqa.errors import EgoqaError
     from egoqa.harness.report.formats import render
-    from egoqa.harness.report.holdings import holdings_table
+    from egoqa.harness.report.holdings import holdings_table, size_cell
 
     def confirm(found: dict[str, Any]) -> bool:
+        if frames:  # they cost only time to make again
+            size = size_cell(found["frames_bytes"]).text
+            tell(f"{'Would remove' if dry_run else 'Removing'} {size} of decoded frames.")
+            return not dry_run
         table = holdings_table("To remove", found)
         if as_json:  # stdout is for the one JSON object
             tell(render([table], "markdown"))
@@ -72,10 +78,19 @@ def prune(
         return sys.stdin.isatty() and click.confirm(question, err=True)
 
     result = cache_prune(
-        cache, model=model, older_than=older_than, status=status, prices=prices, confirm=confirm, watcher=Terminal()
+        cache,
+        model=model,
+        older_than=older_than,
+        status=status,
+        frames=frames,
+        prices=prices,
+        confirm=confirm,
+        watcher=Terminal(),
     )
     if as_json:
         print_result(result, [], style, as_json)
+    if frames:
+        return
     if not result["calls"]:
         tell("No call meets these conditions.")
     elif result["removed"]:

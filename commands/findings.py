@@ -58,7 +58,7 @@ def compare(sources: tuple[str, ...], style: str, as_json: bool, **given: Any) -
 @click.command()
 @_sources
 @click.option("--out", default="report.html", type=click.Path(), metavar="FILE", show_default=True, help="The page.")
-@options.settings("data", "support_data")
+@options.settings("data", "support_data", "cache")
 @click.option("--frames/--no-frames", default=True, help="Show thumbnails of what the model saw.")
 @click.option(
     "--answers/--no-answers", default=True, help="Show reference answers, and the scores and prompts that reveal them."

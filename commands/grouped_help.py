@@ -4,8 +4,8 @@ import click
 
 HEADINGS = {
     "Common options": "model data method method-option out limit domain type split dry-run show budget yes",
-    "Frames": "max-frames max-pixels resolution frames-by frames-model embed timestamps video video-input pixel-grid "
-    "min-pixels skip-damaged",
+    "Frames": "max-frames fps max-pixels resolution frames-by frames-model embed timestamps video video-input "
+    "pixel-grid min-pixels skip-damaged",
     "Examples and dialogues": "support-data support-size support-frames shuffle-support classify icl-timestamps "
     "dialogues dialogue-tokens dialogue-keep dialogue-frames dialogue-answer-tokens reflection-tokens "
     "dialogue-temperature",

@@ -94,7 +94,7 @@ def score(source: str, by: str, style: str, as_json: bool, **settings: Any) -> N
 
 @click.command()
 @click.argument("folder", metavar="RUN", type=click.Path())
-@click.option("--data", type=click.Path(), metavar="DIR", help="Also check the questions and answers against these.")
+@click.option("--data", type=click.Path(), metavar="DIR", help="Also check the questions, clips and answers.")
 @options.trust
 @options.by
 @options.output
@@ -108,10 +108,10 @@ def replay(folder: str, data: str | None, trust: tuple[str, ...], by: str, style
 
 def _replay(folder: str, data: str | None, trust: tuple[str, ...], by: str, style: str, as_json: bool) -> None:
     from egoqa import api
-    from egoqa.commands.terminal import print_result, tell
+    from egoqa.commands.terminal import Terminal, print_result, tell
     from egoqa.harness.report.run_tables import run_tables
 
-    result = api.replay(folder, data=data, trust=trust)
+    result = api.replay(folder, data=data, trust=trust, watcher=Terminal())
     faults = result.misses + result.differences
     summary = api.summarize(result.run, by) | {"misses": result.misses, "differences": result.differences}
     if as_json or not faults:

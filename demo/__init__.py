@@ -10,7 +10,8 @@ from egoqa.harness.runs.record import Run
 FOLDER = Path(__file__).resolve().parent
 MODEL = "hf/HuggingFaceTB/SmolVLM2-500M-Video-Instruct"
 METHODS = ("zero-shot", "icl", "rd")
-SETTINGS: Json = {"model": MODEL, "max_frames": 2, "max_tokens": 64}  # few frames and words, for a CPU's sake
+# Few frames and words, for a CPU's sake.
+SETTINGS: Json = {"model": MODEL, "max_frames": 2, "resolution": 336, "max_tokens": 64}
 CAVEAT = (
     "This is a toy: SmolVLM2-500M answers 32 questions about drawn clips. "
     "The numbers say nothing about real video, or about which method is best."

@@ -40,6 +40,7 @@ class EgoBlind(Task):
     splits = tuple(SIZES)
     support_split = "train"
     open_ended = True
+    rough_times = True
     submission_name = "submission.jsonl"
     question_types: ClassVar[Mapping[str, Sequence[str]]] = {"all": TYPES}
     defaults: ClassVar[Json] = {"max_frames": 32, "support_size": 4}

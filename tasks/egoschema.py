@@ -47,6 +47,7 @@ class EgoSchema(Task):
     summary = "EgoSchema: five options, three-minute clips; 500 of 5,031 answers are public"
     splits = tuple(SIZES)
     option_numbers = "from-0"
+    rough_times = True
     submission_name = "submission.json"
     defaults: ClassVar[Json] = {"max_frames": 32}
     templates: ClassVar[Mapping[str, str]] = {

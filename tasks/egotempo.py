@@ -29,6 +29,7 @@ class EgoTempo(Task):
     summary = "EgoTempo: 500 open questions on the order, count and place of actions; needs a judge"
     splits = ("test",)
     open_ended = True
+    rough_times = True
     question_types: ClassVar[Mapping[str, Sequence[str]]] = {"all": TYPES}
     defaults: ClassVar[Json] = {"max_frames": 32}
     templates: ClassVar[Mapping[str, str]] = OPEN_TEMPLATES | {

@@ -11,12 +11,14 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from msgspec import convert, to_builtins
 
 from egoqa.cache.keys import Json, digest
+from egoqa.harness.core.sizes import SQUARE_SIDE, Size, capped
 
 if TYPE_CHECKING:
     from numpy import float32
     from numpy.typing import NDArray
 
 Number = int | float  # 1 and 1.0 give different keys, so reading a file must not turn one into the other
+Hdr = Literal["pq", "hlg"]
 
 # A field with compare=False stays out of the cache key, and so does a value of None.
 # Any other field, also a new one, is in the key.
@@ -38,7 +40,10 @@ class Image:
 
 @dataclass(frozen=True, slots=True)
 class Video:
-    """`frames` evenly spaced frames of a file, each `size` pixels square.
+    """`frames` evenly spaced frames of a file. Make one with `Prompter.media` or `Prompter.frames`.
+
+    They keep the video's `shape` within `max_pixels`, and no frame comes twice. Or with `size`, they are stretched to
+    that many pixels square, and repeat where the video has too few.
 
     They come from the whole video, from `window` (seconds), or with `outside` from everything but the window.
     With `indices`, they are those positions out of `among` evenly spaced frames. With `times`, they are the frames
@@ -47,7 +52,7 @@ class Video:
 
     digest: str
     frames: int
-    size: int
+    size: int | None = None
     window: tuple[Number, Number] | None = None
     outside: bool = False
     native: bool = False  # through the model's own video input instead of as images
@@ -57,6 +62,17 @@ class Video:
     among: int | None = None
     times: tuple[float, ...] | None = None
     span: tuple[Number, Number] | None = None
+    shape: Size | None = None  # the width and height at which the file is played
+    max_pixels: int | None = None
+    hdr: Hdr | None = None  # the curve from which its colours are tone-mapped
+    track: int | None = None  # None takes the largest
+
+    @property
+    def frame_size(self) -> Size:
+        """The width and height of the frames that the model is given."""
+        if not self.shape:
+            return (self.size or SQUARE_SIDE,) * 2
+        return capped(self.shape, self.max_pixels and self.max_pixels + 0.5)  # or 448x252 would round down to 251
 
 
 Part = str | Image | Video

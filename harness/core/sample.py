@@ -7,14 +7,17 @@ from dataclasses import dataclass, field, fields, replace
 from string import ascii_uppercase as LETTERS
 from typing import NamedTuple, Self
 
-from msgspec import convert
+from msgspec import convert, to_builtins
 
 from egoqa.cache.keys import Json, digest
 from egoqa.harness.core import limits
-from egoqa.harness.core.chat import Number
+from egoqa.harness.core.chat import Hdr, Number
 from egoqa.harness.core.plural import counted
+from egoqa.harness.core.sizes import Size
 
 __all__ = ["LETTERS", "Clip", "Frame", "Sample", "id_text", "listed_questions"]
+
+END_OF_CLIP = 1e9  # seconds: the end of a span that has none. A run folder is JSON, which has no infinity
 
 
 class Frame(NamedTuple):
@@ -25,6 +28,33 @@ class Frame(NamedTuple):
     digest: str = ""
 
 
+class Extent(NamedTuple):
+    """How much of a video there is to take frames from."""
+
+    seconds: float = 0.0
+    frames: int = 0
+
+
+@dataclass(frozen=True)
+class ClipFacts:
+    """What the harness measures of a clip. A run keeps it, so that its prompts can be rebuilt without the video."""
+
+    shape: Size  # these three are as in `Video`
+    hdr: Hdr | None = None
+    track: int | None = None
+    tracks: int = 1
+    file_seconds: float = 0.0
+    start: float = 0.0  # when the first frame of the span begins
+    full: Extent = field(default_factory=Extent)  # of the span, or else of the file
+    inside: Extent | None = None  # of that, what is inside the interval and what is outside; None if nothing is
+    outside: Extent | None = None
+
+    @property
+    def needs_care(self) -> bool:
+        """Whether the largest track, with its colours as they are stored, would be the wrong picture."""
+        return bool(self.hdr) or self.track is not None
+
+
 class Clip(NamedTuple):
     """A video file, and the seconds in it that show the answer. With a `span`, only that part of the file is seen."""
 
@@ -32,6 +62,7 @@ class Clip(NamedTuple):
     interval: tuple[Number, Number] | None = None
     digest: str = ""
     span: tuple[Number, Number] | None = None  # like `interval`, in seconds from the start of the file
+    facts: ClipFacts | None = None  # added with the digest; run formats 1 and 2 have none
 
     @property
     def content(self) -> tuple[object, ...]:
@@ -102,6 +133,29 @@ class Sample:
         seen = self.footage or self.video
         return digest([seen, "id", self.id])[:16], digest([seen, "text", self.wording])[:16]
 
+    @property
+    def media_digests(self) -> list[str]:
+        """Empty where the files were not hashed."""
+        found = [self.clip.digest] if self.clip else [frame.digest for frame in self.frames]
+        return found if any(found) else []
+
+    def has_footage_of(self, other: "Sample") -> bool:
+        """Footage is a file and a span. The file counts by its content, or else by its name, as copies may differ."""
+        same_name = (self.footage or self.video) == (other.footage or other.video)
+        return (same_name or self._has_files_of(other)) and self.has_span_of(other)
+
+    def has_span_of(self, other: "Sample") -> bool:
+        if not (self.clip and other.clip) or self.clip.span == other.clip.span:
+            return True
+        if self._has_files_of(other):
+            ours, theirs = self.clip.facts, other.clip.facts
+            return bool(ours and theirs and (ours.start, ours.full) == (theirs.start, theirs.full))
+        # A benchmark's clip may be a file of its own in one copy of the data, and a span of its source in another.
+        return self.footage not in ("", self.video) and not (self.clip.span and other.clip.span)
+
+    def _has_files_of(self, other: "Sample") -> bool:
+        return bool(self.media_digests) and self.media_digests == other.media_digests
+
     def fault(self, open_ended: bool) -> str | None:
         """Why this question cannot be asked, or None if it can."""
         if not self.question.strip():
@@ -122,11 +176,14 @@ class Sample:
         if not self.other_answers:
             del plain["other_answers"]
         clip = self.clip and dict(zip(("interval", "digest", "span"), self.clip.content, strict=False))
+        if clip and self.clip and self.clip.facts:
+            clip["facts"] = to_builtins(self.clip.facts)
         return plain | {"frames": [[frame.digest, frame.time] for frame in self.frames], "clip": clip}
 
     @classmethod
     def from_json(cls, value: Json) -> Self:
-        clip = value["clip"] and ("", value["clip"]["interval"], value["clip"]["digest"], value["clip"].get("span"))
+        saved = value["clip"]
+        clip = saved and ("", saved["interval"], saved["digest"], saved.get("span"), saved.get("facts"))
         frames = [("", time, content) for content, time in value["frames"]]
         return convert(value | {"frames": frames, "clip": clip, "chosen": None}, cls)
 

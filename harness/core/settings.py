@@ -145,6 +145,7 @@ class Settings(Options):
     max_frames: int | None = option(
         int, "Frames per question.  [default: all; 32 of a video]", most=limits.FRAMES_PER_QUESTION
     )
+    fps: float | None = option(float, "Take X frames a second, up to --max-frames.", least=0.001, most=1000)
     frames_by: str = option(
         str, "How to choose a question's frames: evenly, by their likeness to the question, or around the times that "
         "it names.", "even", choices=("even", "question", "time"),
@@ -157,12 +158,15 @@ class Settings(Options):
         int, "Frames per support example; 0 keeps all.  [default: all if local, 5 if hosted]", least=0,
         most=limits.FRAMES_PER_QUESTION,
     )  # fmt: skip
-    max_pixels: int | None = option(int, "Pixels per frame; 0 for no cap.  [default: 128000 if local]", least=0)
+    max_pixels: int | None = option(
+        int, "Most pixels per frame; 0 for no cap.  [default: 128000 if local; else 112896 for a video]", least=0
+    )
     pixel_grid: int | None = option(int, "Round an image's sides to multiples of N pixels; 0 does not.", least=0)
     min_pixels: int | None = option(int, "With --pixel-grid, scale smaller images up to this many pixels.")
     resolution: int | None = option(
-        int, "Width and height of a video's frames, in pixels.  [default: 336]", least=16, most=4096
-    )
+        int, "Stretch a video's frames to N pixels square; 0 keeps their shape.  [default: 0; 336 for QaEgo4D]",
+        least=0, most=4096,
+    )  # fmt: skip
     video_input: str | None = option(
         str, "Give a local model a video as images, or through its own video input.", choices=("images", "native")
     )

@@ -49,6 +49,7 @@ class Task(ABC):
     support_split: ClassVar[str] = "support"  # gives the examples, and is the one to train on
     open_ended: ClassVar[bool] = False
     has_cleaning: ClassVar[bool] = False
+    rough_times: ClassVar[bool] = False  # its published times may run past a video's end, which is named, not refused
     judge_frames: ClassVar[int] = 0  # how many frames of the whole video a judge sees
     pass_mark: ClassVar[float | None] = None  # the judge's score that counts as correct; None asks for yes or no
     temporal_types: ClassVar[frozenset[str]] = frozenset()  # these get timestamps by default

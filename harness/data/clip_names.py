@@ -7,9 +7,16 @@ from pathlib import PureWindowsPath
 
 from egoqa.cache.keys import digest
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff")
+_IMAGES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".heic", ".heif", ".avif")
 # AVI is not read, but a clip that is found gets a better message than one that is missing.
-_SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", *IMAGE_SUFFIXES)
+_SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", *_IMAGES)
+_STILLS = (*_IMAGES, ".jfif", ".jxl", ".jp2", ".ppm", ".pgm", ".exr", ".dng")
+MEDIA_SUFFIXES = (*_SUFFIXES, *_STILLS, ".mts", ".m2ts", ".mpg", ".mpeg", ".wmv", ".3gp", ".lrv", ".insv")
+"""Also of formats that cannot be read, so that such a file in a folder of frames is refused and not passed over."""
+
+
+def is_image(name: str) -> bool:
+    return name.lower().endswith(_STILLS)
 
 
 def bare_name(name: str) -> str:

@@ -140,7 +140,7 @@ class AnswerPlan(Plan):
         if not chooser(prompts.settings):
             return question
         caller = Caller(choose_frames, self.models, ledger, sample.domain, False, takes_empty_vectors=True)
-        steps = choose_frames(sample, prompts, self.header.lengths.get(sample.id))
+        steps = choose_frames(sample, prompts, self.header.lengths.get(sample.id), self.header.frame_rules)
         found = yield from caller.follow(steps, Phase.EMBEDDINGS, f"frames of question {sample.id}, call")
         if isinstance(found, Failure):
             return Failure(f"choosing frames: {found.message}")

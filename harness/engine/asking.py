@@ -19,7 +19,7 @@ from egoqa.harness.runs.record import Run
 _OF_THE_PROMPT = (
     "clean", "protocol", "seed", "support_size", "dialogue_tokens", "dialogue_keep", "answer_by", "vote", "timestamps",
     "max_frames", "support_frames", "max_pixels", "pixel_grid", "min_pixels", "resolution", "follow_up_tokens",
-    "frames_by", "frames_model",
+    "frames_by", "frames_model", "fps",
 )  # fmt: skip
 _OF_THE_MODEL = (
     "model", "revision", "dtype", "video_input", "max_tokens", "temperature", "thinking", "media_resolution",

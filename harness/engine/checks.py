@@ -9,7 +9,7 @@ from egoqa.harness.core.plural import counted
 from egoqa.harness.core.watcher import Watcher
 from egoqa.harness.engine.plan import Plan
 from egoqa.harness.engine.questions import SKIP_ADVICE
-from egoqa.harness.media.inventory import frameless, unreadable
+from egoqa.harness.media.inventory import unreadable
 from egoqa.harness.models.base import Job
 from egoqa.harness.models.cached import CachedModel
 from egoqa.harness.money.prices import PriceBook
@@ -50,7 +50,6 @@ def check_media(jobs: Sequence[Job], plan: Plan, watcher: Watcher) -> None:
         parts += [Image(frame.digest, None, frame.path) for sample in plan.support for frame in sample.frames]
     if not all(part.path for part in parts):
         raise EgoqaError("the new calls need the videos or frames; give --data")
-    parts = [part for part in parts if not frameless(part)]
     if problems := unreadable(parts, [*plan.samples, *plan.support], watcher):
         raise InputError(problems, advice="" if plan.prompts.settings.skip_damaged else SKIP_ADVICE)
 

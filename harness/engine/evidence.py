@@ -1,6 +1,6 @@
 """Which frames of its video each answer rests on, and whether they lie in the interval that shows the answer."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,8 +9,8 @@ from msgspec import convert, to_builtins
 from egoqa.cache.keys import digest
 from egoqa.cache.progress import stage
 from egoqa.errors import EgoqaError
-from egoqa.harness.core.chat import Number, Request, Video, say
-from egoqa.harness.core.sample import Clip, Sample
+from egoqa.harness.core.chat import Image, Number, Request, Video, say
+from egoqa.harness.core.sample import Clip
 from egoqa.harness.engine.models_in_use import ModelsInUse
 from egoqa.harness.media.threads import in_threads
 from egoqa.harness.models.ledger import StandIn
@@ -34,36 +34,31 @@ def with_frame_times(run: Run, models: ModelsInUse) -> Run:
     return replace(run, records=[replace(record, shown=found.get(showing)) for record, showing in pairs])
 
 
-def clip_lengths(samples: Sequence[Sample], models: ModelsInUse) -> dict[str, float]:
-    """By id, the seconds of each question's video, or of its span. A file that cannot be read is left out."""
-    showings = {
-        sample.id: _Showing((Video(clip.digest, 1, 1, path=clip.path, span=clip.span),), None)
-        for sample in samples
-        if (clip := sample.clip) and clip.digest
-    }
-    found = _measured(showings.values(), models)
-    return {name: found[showing].length for name, showing in showings.items() if showing in found}
+def asked_with(run: Run, record: Record) -> Iterator[list[list[Image | Video]]]:
+    """The media of each of the final prompts, and then those of each of the method's steps.
+
+    Only the last message with any counts, since earlier ones are examples.
+    """
+    for keys in ([trial.call for trial in record.trials if trial.call], record.steps):
+        requests = (run.calls[key].request for key in keys)
+        yield [media for request in requests if not request.decoding.embed and (media := _last_media(request))]
+
+
+def _last_media(request: Request) -> list[Image | Video]:
+    of_messages = ([part for part in m.parts if not isinstance(part, str)] for m in reversed(request.messages))
+    return next(filter(None, of_messages), [])
 
 
 def _showing(run: Run, record: Record, clip: Clip) -> _Showing | None:
     """The frames of the final prompt or, where that has none, those of the method's steps."""
-    steps = [run.calls[key] for key in record.steps]
-    if record.status == "error" or any(isinstance(call.response, StandIn) for call in steps):
+    if record.status == "error" or any(isinstance(run.calls[key].response, StandIn) for key in record.steps):
         return None  # in a dry run, frames that were chosen by a made-up reply mean nothing
-    final = [run.calls[trial.call] for trial in record.trials if trial.call]
-    for calls in (final, steps):
-        if videos := tuple(dict.fromkeys(video for call in calls for video in _own_videos(call.request, clip))):
+    for prompts in asked_with(run, record):
+        parts = dict.fromkeys(part for media in prompts for part in media if isinstance(part, Video))
+        if videos := tuple(video for video in parts if (video.digest, video.span) == (clip.digest, clip.span)):
             chosen = any(video.indices or video.times for video in videos)
             return _Showing(videos, clip.interval) if clip.interval or chosen else None
     return None
-
-
-def _own_videos(request: Request, clip: Clip) -> list[Video]:
-    """Those of the last message that has any, since an earlier one may be an example from the same file."""
-    for message in () if request.decoding.embed else reversed(request.messages):
-        if videos := [part for part in message.parts if isinstance(part, Video)]:
-            return [video for video in videos if (video.digest, video.span) == (clip.digest, clip.span)]
-    return []
 
 
 def _measured(showings: Iterable[_Showing], models: ModelsInUse) -> dict[_Showing | None, Shown]:
@@ -87,7 +82,7 @@ def _measure(showing: _Showing) -> Shown | None:
 
     first = showing.videos[0]
     try:
-        timeline = read_timeline(first.path, stamp_of(first.path))
+        timeline = read_timeline(first.path, stamp_of(first.path), first.track)
         ticks = sorted({tick for video in showing.videos for tick in choose(timeline, video)})
     except EgoqaError:
         return None  # the check before spending names the file

@@ -1,5 +1,6 @@
 """From a task, a method and the user's settings to a plan."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +18,6 @@ from egoqa.harness.core.settings import Settings, changed_settings
 from egoqa.harness.core.task import Task
 from egoqa.harness.data.splits import source_for
 from egoqa.harness.engine.answering import AnswerPlan
-from egoqa.harness.engine.evidence import clip_lengths
 from egoqa.harness.engine.models_in_use import ModelsInUse
 from egoqa.harness.engine.plan import Plan
 from egoqa.harness.engine.provenance import command_of, plugin_digests, scorer_remarks, versions
@@ -74,7 +74,7 @@ def plan_answers(task: Task, method: Method, models: ModelsInUse) -> AnswerPlan:
         dialogues_from=lender.dialogues[0].model if lender else None,
         trained_on=[sample.id for sample in samples if marks and marks.intersection(task.marks(sample))],
         damaged=damaged,
-        lengths=clip_lengths(samples, models) if "time" in choosers(method, settings) else {},
+        lengths=_clip_lengths(samples) if "time" in choosers(method, settings) else {},
         command=command_of(given),
         plugins=plugin_digests(task, provider, *(way.method for way in ways_of(method))),
         remarks=[*dict.fromkeys(source.remarks), *provider.remarks(model.identity), *scorer_remarks(task)],
@@ -137,11 +137,15 @@ def _described(model: CachedModel) -> Json:
     return {"model": model.name, "identity": model.identity, "identity_note": model.note, "decoding": decoding}
 
 
+def _clip_lengths(samples: Sequence[Sample]) -> dict[str, float]:
+    return {sample.id: sample.clip.facts.full.seconds for sample in samples if sample.clip and sample.clip.facts}
+
+
 def _frame_pixels(prompts: Prompter, support: Sequence[Sample]) -> int | None:
     """At most how large an example's frame is, for --dialogue-tokens."""
     frames = prompts.frame_plan
-    if any(sample.clip for sample in support):
-        return frames.video_side**2
+    if sizes := [frames.video(sample.clip, 1).frame_size for sample in support if sample.clip]:
+        return max(map(math.prod, sizes))
     firsts = [sample.frames[0] for sample in support if sample.frames]
     if not (firsts and prompts.settings.dialogue_tokens and frames.mode != "none"):
         return frames.image_pixels
@@ -157,7 +161,11 @@ def fingerprint(plan: AnswerPlan, settings: Json) -> str:
     header, seen = plan.header, plan.prompts.frame_plan.mode != "none"
 
     def content(sample: Sample) -> list[object]:
-        media = [[frame[1:] for frame in sample.frames], sample.clip and sample.clip.content] if seen else []
+        media: list[object] = (
+            [[frame[1:] for frame in sample.frames], sample.clip and sample.clip.content] if seen else []
+        )
+        if seen and sample.clip and (facts := sample.clip.facts) and facts.needs_care:
+            media.append([facts.hdr, facts.track])  # run formats 1 and 2 showed other pictures of such a file
         return [sample.id, sample.question, sample.options, sample.domain, sample.type, *media]
 
     samples, support = [*map(content, plan.samples)], [[*content(s), s.answer] for s in plan.support]

@@ -5,16 +5,18 @@ from pathlib import Path
 
 from egoqa.errors import EgoqaError, InputError
 from egoqa.harness.core.files import user_path
-from egoqa.harness.core.sample import Sample
+from egoqa.harness.core.sample import Sample, listed_questions
 from egoqa.harness.core.task import Source
 from egoqa.harness.data.question_types import needs_model, typed
 from egoqa.harness.data.splits import read_split, select, select_support
 from egoqa.harness.engine.models_in_use import ModelsInUse
-from egoqa.harness.media.inventory import fault_messages, frameless, hash_media, media_files, undecodable, with_digests
+from egoqa.harness.media.findings import report_findings
+from egoqa.harness.media.inventory import examine_media, fault_messages, media_files, undecodable, with_digests
 from egoqa.harness.methods.base import Method
 from egoqa.harness.methods.classify import UNTYPED
 from egoqa.harness.methods.frame_choice import check_chooser
 from egoqa.harness.methods.route import ways_of
+from egoqa.harness.prompting.frames import VIDEO_FRAMES
 from egoqa.harness.prompting.oracle import with_frames
 from egoqa.harness.prompting.prompter import Prompter
 from egoqa.harness.prompting.templates import BY_DOMAIN, read_templates
@@ -42,7 +44,7 @@ def read_questions(
     samples = select(task, samples, settings)
     support = select_support(task, support, samples, settings, method.uses_pool, source)
     if not any(sample.clip for sample in samples):
-        _refuse_video_options(prompts, models)
+        _refuse_video_options(prompts, models, any(sample.clip for sample in support))
     for way in ways_of(method):
         check_chooser(way.over(settings), samples)
     damaged: dict[str, str] = {}
@@ -50,6 +52,8 @@ def read_questions(
         support = with_digests(support, models.store, source.problems, models.watcher)
     if settings.video != "none" or (settings.judge and task.judge_frames):
         samples, damaged = _hashed(samples, prompts, source, models)
+    report_findings(list({(s.origin, s.id): s for s in (*samples, *support)}.values()), task, source)
+    _remark_on_rate(prompts, samples, source)
     if source.problems:
         raise InputError(list(dict.fromkeys(source.problems)))
     if "oracle" in settings.video:
@@ -60,7 +64,7 @@ def read_questions(
 def _hashed(
     samples: Sequence[Sample], prompts: Prompter, source: Source, models: ModelsInUse
 ) -> tuple[list[Sample], dict[str, str]]:
-    hashed, faults = hash_media(samples, models.store, models.watcher)
+    hashed, faults = examine_media(samples, models.store, models.watcher)
     if not prompts.settings.skip_damaged:
         if faults:
             raise InputError([*source.problems, *fault_messages(faults, hashed)], advice=SKIP_ADVICE)
@@ -69,9 +73,18 @@ def _hashed(
     if prompts.settings.frames_by != "even" or prompts.settings.method == "route":  # any frame may be chosen
         shown += [part for sample in hashed if sample.frames for part in prompts.frames(sample, len(sample.frames))]
     parts = [part for part in shown if not isinstance(part, str)]
-    faults |= undecodable([part for part in parts if part.path not in faults and not frameless(part)], models.watcher)
+    faults |= undecodable([part for part in parts if part.path not in faults], models.watcher)
     files = ((sample, file) for sample in hashed for file in reversed(media_files(sample)) if file.path in faults)
     return hashed, {sample.id: f"{Path(file.path).name}: {faults[file.path]}" for sample, file in files}
+
+
+def _remark_on_rate(prompts: Prompter, samples: Sequence[Sample], source: Source) -> None:
+    plan = prompts.frame_plan
+    if fewer := [s for s in samples if (wanted := plan.at_rate(s)) and wanted > (plan.count_for(s, False) or 0)]:
+        source.remarks.append(
+            f"--max-frames {plan.count or VIDEO_FRAMES} gives fewer frames than --fps {plan.fps:g} would for "
+            f"{listed_questions(fewer)}."
+        )
 
 
 def _refuse_unrelated_examples(prompts: Prompter, samples: Sequence[Sample], support: Sequence[Sample]) -> None:
@@ -87,11 +100,11 @@ def _refuse_unrelated_examples(prompts: Prompter, samples: Sequence[Sample], sup
         )
 
 
-def _refuse_video_options(prompts: Prompter, models: ModelsInUse) -> None:
+def _refuse_video_options(prompts: Prompter, models: ModelsInUse, example_videos: bool) -> None:
     name, given = prompts.task.name, models.settings
     if "oracle" in given.video:
         raise EgoqaError(f"--video {given.video} needs videos with intervals, and {name} has none")
-    if given.resolution:
+    if given.resolution and not example_videos:
         raise EgoqaError(f"--resolution is for videos, and {name} has frames; use --max-pixels")
     if given.video_input == "native":
         raise EgoqaError(f"--video-input native is for videos, and {name} has frames")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from egoqa.errors import EgoqaError
-from egoqa.harness.core.sample import Sample
+from egoqa.harness.core.sample import Clip, Sample
 from egoqa.harness.core.settings import Settings
 from egoqa.harness.core.task import Task
 from egoqa.harness.engine.plan import OnRecord, Plan
@@ -58,6 +58,8 @@ def with_answers(samples: Sequence[Sample], current: Sequence[Sample], origin: o
         found = by_id.get(sample.id)
         if found is None or (found.question, found.options) != (sample.question, sample.options):
             raise EgoqaError(f"{origin}: question {sample.id} of the run is {'different' if found else 'missing'} here")
+        if not sample.has_span_of(found):
+            raise EgoqaError(f"{origin}: question {sample.id} of the run is about another part of its clip here")
         if found.answer is not None:
             sample = replace(sample, **{name: getattr(found, name) for name in _ANSWER_FIELDS})
         updated.append(sample)
@@ -70,7 +72,12 @@ def with_clips(samples: Sequence[Sample], current: Sequence[Sample]) -> list[Sam
     for sample in samples:
         if sample.clip and (clip := clips[sample.id]) and sample.clip.digest not in ("", clip.digest):
             raise EgoqaError(f"{clip.path}: not the video that the run used for question {sample.id}")
-    return [replace(sample, clip=clips[sample.id]) for sample in samples]
+    return [replace(sample, clip=_as_it_was(clips[sample.id], sample.clip)) for sample in samples]
+
+
+def _as_it_was(clip: Clip | None, saved: Clip | None) -> Clip | None:
+    """A clip that a saved run has shown keeps its facts, or its lack of them, and so its prompts."""
+    return clip._replace(facts=saved.facts) if clip and saved and saved.digest else clip
 
 
 def keeping(samples: Sequence[Sample], saved: Run) -> list[Sample]:
@@ -79,5 +86,6 @@ def keeping(samples: Sequence[Sample], saved: Run) -> list[Sample]:
     kept = []
     for now, answered, earlier in zip(samples, with_saved_answers, saved.samples, strict=True):
         sample = answered if now.answer is None else now
-        kept.append(sample if now.clip and now.clip.digest else replace(sample, clip=earlier.clip))
+        clip = _as_it_was(now.clip, earlier.clip) if now.clip and now.clip.digest else earlier.clip
+        kept.append(replace(sample, clip=clip))
     return kept

@@ -7,6 +7,7 @@ from egoqa.errors import EgoqaError
 from egoqa.harness.core.addresses import without_address
 from egoqa.harness.core.files import user_path
 from egoqa.harness.core.settings import Settings, flag
+from egoqa.harness.core.sizes import side_within
 from egoqa.harness.core.task import Protocol, Task
 from egoqa.harness.data.splits import is_clean
 from egoqa.harness.methods.base import Method
@@ -16,9 +17,9 @@ from egoqa.harness.methods.options import options_of
 from egoqa.harness.methods.route import ways_of
 from egoqa.harness.models.base import MODEL_OPTIONS, Provider
 from egoqa.harness.models.naming import provider_class, refuse_idle_keys
-from egoqa.harness.prompting.frames import side_within
 from egoqa.harness.prompting.templates import layered, read_templates
 
+_SMALLEST_SIDE = 16
 _MAIN_MODEL_ONLY = {"adapter", "thinking", "media_resolution", "video_input"}
 _FOR_EXAMPLES = ("support_size", "support_frames", "shuffle_support", "icl_timestamps")
 _FOR_BUILDING = ("dialogue_answer_tokens", "reflection_tokens", "dialogue_temperature", "dialogue_frames")
@@ -47,6 +48,8 @@ def resolved(
     Identify the model first.
     """
     cap = given.max_pixels
+    if given.resolution and given.resolution < _SMALLEST_SIDE:
+        raise EgoqaError(f"--resolution must be 0, or {_SMALLEST_SIDE} or more, not {given.resolution}")
     if cap and given.resolution and given.resolution**2 > cap:
         raise EgoqaError(f"--resolution {given.resolution} needs more than --max-pixels {cap}; leave one out")
     paper = {name: value for name, value in (protocol.settings if protocol else {}).items() if name not in idle}
@@ -57,9 +60,9 @@ def resolved(
         raise EgoqaError("--min-pixels needs --pixel-grid")
     return replace(
         settings,
-        resolution=settings.resolution and side_within(settings.resolution, cap),
+        resolution=settings.resolution and side_within(cap, settings.resolution),
         # A task that sets a resolution has only videos, whose size that says in full.
-        max_pixels=None if "resolution" in task.defaults else settings.max_pixels,
+        max_pixels=None if settings.resolution and "resolution" in task.defaults else settings.max_pixels,
         shuffles=settings.shuffles or None,
         domain=tuple(sorted({name.lower() for name in settings.domain})),
         type=tuple(sorted({name.lower() for name in settings.type})),
@@ -93,7 +96,7 @@ def idle_settings(task: Task, method: Method, settings: Settings) -> dict[str, s
     if task.open_ended:
         idle |= dict.fromkeys(("shuffles", "vote", "answer_by", "follow_up_tokens"), "needs a multiple-choice task")
     if settings.video == "none":
-        idle["frames_by"] = "does nothing: --video none shows no frames"
+        idle |= dict.fromkeys(("frames_by", "fps"), "does nothing: --video none shows no frames")
     if not _frames_model(method, settings):
         idle["frames_model"] = "is for --frames-by question"
     first, *others = (_idle_for(way.method, settings) for way in ways_of(method))

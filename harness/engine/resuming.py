@@ -30,12 +30,18 @@ def difference(plan: AnswerPlan, held: Header) -> str | None:
     ignored = {*idle_settings(plan.prompts.task, plan.method, plan.prompts.settings)}
     if plan.prompts.settings.resolution and all(sample.clip for sample in (*plan.samples, *plan.support)):
         ignored.add("max_pixels")
+    # A run that got square frames by default has them in its settings, but not in its fingerprint.
+    square_by_default = held.fingerprint == fingerprint(plan, held.settings | {"resolution": None})
+    clips = (sample.clip for sample in (*plan.samples, *plan.support) if sample.clip and held.frame_rules == 1)
+    misread = next((Path(clip.path).name for clip in clips if clip.facts and clip.facts.needs_care), None)
+    if (square_by_default or misread) and wanted.settings["resolution"] is None:
+        ignored.add("resolution")
     if not held.settings["method_option"]:  # run format 1 did not record a method's fields
         ignored.add("method_option")
     for name, value in held.settings.items():
         if name not in ignored and value != wanted.settings[name]:
             return f"its {'task' if name == 'task' else flag(name)} is {value}, not {wanted.settings[name]}"
-    if held.fingerprint == fingerprint(plan, held.settings):
+    if square_by_default or held.fingerprint == fingerprint(plan, held.settings):
         return None
     if [model["identity"] for model in held.models] != [model["identity"] for model in wanted.models]:
         return "the weights or server of one of the method's other models differ"
@@ -43,6 +49,8 @@ def difference(plan: AnswerPlan, held: Header) -> str | None:
         return "the model's weights, adapter or server differ"
     if held.templates != wanted.templates:
         return "its templates differ"
+    if misread:
+        return f"it is from an earlier egoqa, which showed the wrong colours or the wrong track of {misread}"
     return "it skipped files that were damaged" if held.damaged else "its questions, frames or dialogues differ"
 
 
@@ -53,9 +61,8 @@ def continued(plan: AnswerPlan, saved: Run, given: Settings) -> AnswerPlan:
     kept += [] if plan.header.trained_on else ["trained_on"]  # the adapter may be on another machine
     header = replace(plan.header, **{name: getattr(saved.header, name) for name in kept})
     header = noting_new_references(header, saved, plan.samples, given.data, given.update_answers)
-    return replace(
-        plan, header=header, samples=keeping(plan.samples, saved), dialogues=plan.dialogues or saved.dialogues
-    )
+    samples, prompts = keeping(plan.samples, saved), plan.prompts.using(resolution=header.settings["resolution"])
+    return replace(plan, header=header, samples=samples, prompts=prompts, dialogues=plan.dialogues or saved.dialogues)
 
 
 def fill_cache(saved: Run, today: Run, store: Store) -> None:

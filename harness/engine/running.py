@@ -12,8 +12,8 @@ from egoqa.harness.data.splits import source_for
 from egoqa.harness.engine.answering import AnswerPlan
 from egoqa.harness.engine.baselines import learn_baselines
 from egoqa.harness.engine.dry_run import DryRun, dry_run
-from egoqa.harness.engine.evidence import with_frame_times
 from egoqa.harness.engine.execution import Execution
+from egoqa.harness.engine.frames_shown import with_frames_shown
 from egoqa.harness.engine.models_in_use import ModelsInUse
 from egoqa.harness.engine.planning import plan_answers, with_graders
 from egoqa.harness.engine.resolving import other_models
@@ -32,7 +32,7 @@ def make_run(task: Task, method: Method, models: ModelsInUse) -> Run:
     plan, out, saved = _prepare(task, method, models)
     if is_run(out) and not saved:
         raise EgoqaError(
-            f"{out} holds a different run ({difference(plan, read_header(out))}). Choose another --out; "
+            f"{out} holds a different run ({difference(plan, read_run(out).header)}). Choose another --out; "
             "calls that are in the cache are not paid again"
         )
     require_free(out, plan.header.fingerprint)
@@ -52,7 +52,7 @@ def estimate_run(task: Task, method: Method, models: ModelsInUse, embed: bool = 
     if embed:
         _identify_embedders(method, models)
     plan, _, saved = _prepare(task, method, models)
-    return dry_run(replace(plan, annotate=partial(with_frame_times, models=models)), models, saved, embed)
+    return dry_run(replace(plan, annotate=partial(with_frames_shown, models=models)), models, saved, embed)
 
 
 def _annotating(plan: AnswerPlan, models: ModelsInUse, saved: Run | None) -> Callable[[Run], Run]:
@@ -60,7 +60,7 @@ def _annotating(plan: AnswerPlan, models: ModelsInUse, saved: Run | None) -> Cal
         return lambda run: run.annotated_like(saved)
     task, settings = plan.prompts.task, plan.prompts.settings
     baselines = learn_baselines(task, source_for(task, settings), plan.samples, bool(settings.shuffles))
-    return lambda run: baselines.added_to(with_frame_times(run, models))
+    return lambda run: baselines.added_to(with_frames_shown(run, models))
 
 
 def _identify_embedders(method: Method, models: ModelsInUse) -> None:
@@ -79,5 +79,11 @@ def _prepare(task: Task, method: Method, models: ModelsInUse) -> tuple[AnswerPla
         models.learn_identities(read_header(named))
     plan = plan_answers(task, method, models)
     out = named or default_folder(plan.header)
-    saved = read_run(out) if is_run(out) and not difference(plan, read_header(out)) else None
+    held = read_run(out) if is_run(out) else None
+    saved = held if held and not difference(plan, held.header) else None
+    if saved and (side := saved.header.settings["resolution"]) and not plan.prompts.settings.resolution:
+        models.watcher.note(
+            f"{out} was begun with frames stretched to {side}x{side}, and goes on with them. "
+            "For frames in the video's own shape, give a new --out."
+        )
     return with_graders(continued(plan, saved, models.settings) if saved else plan, models), out, saved

@@ -1,15 +1,20 @@
 """Checking that a saved run's records follow from its replies, and that its references are the right ones."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 
+from egoqa.cache.database import database_in
+from egoqa.cache.store import Store
 from egoqa.errors import EgoqaError
 from egoqa.harness.core.sample import Sample, listed_questions
 from egoqa.harness.core.settings import Settings
 from egoqa.harness.core.task import Source, Task
+from egoqa.harness.core.watcher import Watcher
 from egoqa.harness.data.splits import load_split, select, source_for_run
 from egoqa.harness.engine.replaying import replay
 from egoqa.harness.engine.rescoring import with_answers
+from egoqa.harness.media.inventory import hash_media
 from egoqa.harness.runs import layout
 from egoqa.harness.runs.record import Header, Run
 
@@ -81,14 +86,16 @@ def noting_new_references(header: Header, saved: Run, current: Sequence[Sample],
     return replace(header, replaced_answers=first)
 
 
-def dataset_differences(run: Run, task: Task, given: Settings) -> list[str]:
-    """Where the run's questions or references are not those of the dataset that `given` names."""
+def dataset_differences(run: Run, task: Task, given: Settings, watcher: Watcher) -> list[str]:
+    """Where the run's questions, footage or references are not those of the dataset that `given` names."""
     recorded = Settings.parse(run.header.settings)
     source = source_for_run(task, given, run.header.settings)
     official = select(task, load_split(task, source, recorded.split or ""), recorded)
     asked, found = {sample.id for sample in run.samples}, []
     if absent := [sample for sample in official if sample.id not in asked]:
         found.append(f"the run lacks {listed_questions(absent)} of {source.data}")
+    if other := _with_other_footage(run, official, watcher):
+        return [*found, f"{source.data} has another clip, or another part of it, for {listed_questions(other)}"]
     if changed := disagreeing(run, official, source.data):
         found.append(f"{source.data} has other reference answers for {listed_questions(changed)}")
     if unchecked := _answered_only_in(run, official):
@@ -97,6 +104,21 @@ def dataset_differences(run: Run, task: Task, given: Settings) -> list[str]:
     if unscored := [sample for sample in run.samples if not sample.references and sample.id in labelled]:
         found.append(f"the run has no answers for {listed_questions(unscored)}; `egoqa score RUN --data DIR` adds them")
     return found
+
+
+def _with_other_footage(run: Run, current: Sequence[Sample], watcher: Watcher) -> list[Sample]:
+    """Files that are absent count by their names, and the others by their content too."""
+    seen = {sample.id for sample in run.samples if sample.media_digests}
+    # A replay makes no cache, but one that is there saves reading the files again.
+    with Store() if database_in(None).exists() else nullcontext() as store:
+        hashed, _ = hash_media([sample for sample in current if sample.id in seen], store, watcher)
+    today = {sample.id: sample for sample in (*current, *hashed)}
+
+    def differs(old: Sample, new: Sample) -> bool:
+        compared = old.media_digests and new.media_digests and all(new.media_digests)
+        return not old.has_footage_of(new) or bool(compared and old.media_digests != new.media_digests)
+
+    return [sample for sample in run.samples if sample.id in today and differs(sample, today[sample.id])]
 
 
 def _answered_only_in(run: Run, current: Sequence[Sample]) -> list[Sample]:

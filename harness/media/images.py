@@ -7,34 +7,29 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
+from typing import BinaryIO
 
 from PIL import ExifTags, ImageOps, UnidentifiedImageError
 from PIL import Image as Pillow
+from pillow_heif import register_heif_opener
 
+from egoqa.cache.digests import examine
 from egoqa.errors import EgoqaError
 from egoqa.harness.core import limits
 from egoqa.harness.core.chat import Image
 from egoqa.harness.core.files import read_bytes
+from egoqa.harness.core.sizes import Size, capped
 from egoqa.harness.media.jpeg import without_coded_pixels
 
 Picture = Pillow.Image
-Size = tuple[int, int]
 
-_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF")
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "HEIF")
+_SEVERAL_FRAMES = ("GIF", "WEBP", "PNG", "TIFF", "AVIF")  # a JPEG's or a HEIF's further pictures are not frames
 _QUALITIES = ((95, "4:4:4"), (80, "4:2:0"), (65, "4:2:0"), (50, "4:2:0"), (30, "4:2:0"))
 
 
 def _unlimited(size: Size) -> float:
     return math.inf
-
-
-def capped(size: Size, max_pixels: int | None) -> Size:
-    """The largest size of the same shape with at most `max_pixels`."""
-    width, height = size
-    if not max_pixels or width * height <= max_pixels:
-        return size
-    scale = math.sqrt(max_pixels / (width * height))
-    return max(1, int(width * scale)), max(1, int(height * scale))
 
 
 def fitted(size: Size, image: Image) -> Size:
@@ -53,7 +48,7 @@ def fitted(size: Size, image: Image) -> Size:
 
 def check_image(path: str) -> None:
     """Raises EgoqaError unless the whole file decodes. A cut-off one has a good header."""
-    with _opened(without_coded_pixels(read_bytes(path, limits.IMAGE_BYTES)), path) as picture:
+    with _opened(io.BytesIO(without_coded_pixels(read_bytes(path, limits.IMAGE_BYTES))), path) as picture:
         picture.draft(None, (1, 1))
         picture.load()
 
@@ -61,20 +56,20 @@ def check_image(path: str) -> None:
 @lru_cache(maxsize=1 << 16)
 def image_size(image: Image) -> Size:
     """Width and height as the model gets them, from the header alone."""
-    with _opened(read_bytes(image.path, limits.IMAGE_BYTES), image.path) as picture:
+    with opened_file(image.path) as picture:
         # Reading a PNG's EXIF would decode it, unless the chunk came before the pixels.
-        return fitted(_upright(picture.size, picture) if "exif" in picture.info else picture.size, image)
+        return fitted(upright(picture.size, picture) if "exif" in picture.info else picture.size, image)
 
 
 def load_image(image: Image) -> Picture:
-    with _opened(_content(image), image.path) as picture:
-        return _prepared(picture, fitted(_upright(picture.size, picture), image))
+    with _opened(io.BytesIO(_content(image)), image.path) as picture:
+        return prepared(picture, fitted(upright(picture.size, picture), image))
 
 
 def load_preview(image: Image) -> Picture:
     """For people to look at: a JPEG is decoded at a fraction of its size, which is quicker and not quite exact."""
-    with _opened(_content(image), image.path) as picture:
-        return _drafted(picture, fitted(_upright(picture.size, picture), image))
+    with _opened(io.BytesIO(_content(image)), image.path) as picture:
+        return _drafted(picture, fitted(upright(picture.size, picture), image))
 
 
 def encode_image(
@@ -82,8 +77,8 @@ def encode_image(
 ) -> bytes:
     """A JPEG for a server, at the size that the server keeps. A plain JPEG within both limits goes as it is."""
     data = _content(image)
-    with _opened(data, image.path) as picture:
-        size = kept(fitted(_upright(picture.size, picture), image))
+    with _opened(io.BytesIO(data), image.path) as picture:
+        size = kept(fitted(upright(picture.size, picture), image))
         plain = picture.format == "JPEG" and picture.mode == "RGB" and _orientation(picture) == 1
         if plain and size == picture.size and len(data) <= most_bytes(size):
             return data
@@ -116,17 +111,17 @@ def _orientation(picture: Picture) -> int:
     return int(picture.getexif().get(ExifTags.Base.Orientation) or 1)
 
 
-def _upright(size: Size, picture: Picture) -> Size:
+def upright(size: Size, picture: Picture) -> Size:
     """With its sides swapped if the picture is stored on its side. For a TIFF, Pillow has done that."""
     return (size[1], size[0]) if picture.format != "TIFF" and _orientation(picture) >= 5 else size
 
 
 def _drafted(picture: Picture, size: Size) -> Picture:
-    picture.draft(None, _upright(size, picture))
-    return _prepared(picture, size)
+    picture.draft(None, upright(size, picture))
+    return prepared(picture, size)
 
 
-def _prepared(picture: Picture, size: Size) -> Picture:
+def prepared(picture: Picture, size: Size) -> Picture:
     picture.load()
     ImageOps.exif_transpose(picture, in_place=True)
     if picture.mode.startswith("I"):  # 16-bit grey, which `convert` would clip to white
@@ -137,20 +132,37 @@ def _prepared(picture: Picture, size: Size) -> Picture:
 
 
 @contextmanager
-def _opened(data: bytes, path: str) -> Iterator[Picture]:
+def opened_file(path: str, animated: bool = False) -> Iterator[Picture]:
+    """Reads only what is needed of the file. Unless `animated`, a file with several frames is refused."""
+    try:
+        examine(path, limits.IMAGE_BYTES)
+        with open(path, "rb") as file, _opened(file, path, animated) as picture:
+            yield picture
+    except OSError as error:
+        raise EgoqaError(f"{path}: {error.strerror}") from None
+
+
+@contextmanager
+def _opened(file: BinaryIO, path: str, animated: bool = False) -> Iterator[Picture]:
     too_large = EgoqaError(f"{path}: over the limit of {limits.IMAGE_PIXELS:,} pixels")
     try:
-        with Pillow.open(io.BytesIO(data), formats=_FORMATS) as picture:
+        with Pillow.open(file, formats=_FORMATS) as picture:
             if picture.width * picture.height > limits.IMAGE_PIXELS:
                 raise too_large
+            if not animated and picture.format in _SEVERAL_FRAMES and getattr(picture, "is_animated", False):
+                raise EgoqaError(
+                    f"{path}: it holds several frames, and only the first would be shown; "
+                    "give a GIF, WebP or PNG alone as the clip, or save each frame as a file"
+                )
             yield picture
     except Pillow.DecompressionBombError:
         raise too_large from None
     except UnidentifiedImageError:
         raise EgoqaError(f"{path}: not an image ({', '.join(_FORMATS)})") from None
-    except (OSError, SyntaxError, ValueError, EOFError) as error:
+    except (OSError, SyntaxError, ValueError, EOFError, RuntimeError) as error:
         raise EgoqaError(f"{path}: corrupt image: {error}") from None
 
 
+register_heif_opener()
 # Our own, lower limit gives the error.
 warnings.filterwarnings("ignore", category=Pillow.DecompressionBombWarning)

@@ -1,18 +1,25 @@
-"""Hashing and checking the media files of many samples in one pass."""
+"""Hashing, measuring and checking the media files of many samples in one pass."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from msgspec import convert, to_builtins
+
+from egoqa.cache.keys import digest
 from egoqa.cache.progress import stage
 from egoqa.cache.store import Store
 from egoqa.errors import EgoqaError
 from egoqa.harness.core import limits
 from egoqa.harness.core.chat import Image, Video
-from egoqa.harness.core.sample import Clip, Frame, Sample
+from egoqa.harness.core.sample import Clip, ClipFacts, Frame, Sample
+from egoqa.harness.core.sizes import size_text
 from egoqa.harness.core.watcher import Watcher
 from egoqa.harness.media.hashing import hash_files
 from egoqa.harness.media.threads import in_threads
+
+_FACTS_VERSION = 1  # raise it when the same clip would be measured differently
 
 # By digest, so that the runs of a suite decode a frame once between them.
 _sound_images: set[str] = set()
@@ -35,16 +42,51 @@ def hash_media(samples: Sequence[Sample], store: Store | None, watcher: Watcher)
     return list(map(hashed, samples)), faults
 
 
-def undecodable(parts: Iterable[Image | Video], watcher: Watcher) -> Faults:
-    """Check each file once, and return those that do not decode."""
-    pending = (part for part in parts if isinstance(part, Video) or part.digest not in _sound_images)
-    unique = list({(part.path, part if isinstance(part, Video) else None): part for part in pending}.values())
+def measure_clips(samples: Sequence[Sample], store: Store | None, watcher: Watcher) -> tuple[list[Sample], Faults]:
+    """The samples with their clips' facts, and the videos that cannot be used.
+
+    The cache remembers the facts by digest, so that a cached run opens no video.
+    """
+    clips = dict.fromkeys(sample.clip for sample in samples if sample.clip)
+    names = {c: "clip:" + digest([_FACTS_VERSION, c.content]) for c in clips if c.digest and store}
+    known = {clip: convert(note, ClipFacts) for clip, name in names.items() if store and (note := store.note(name))}
+    by_file: defaultdict[str, list[Clip]] = defaultdict(list)
+    for clip in (clip for clip in clips if clip not in known):
+        by_file[clip.path].append(clip)
     faults: Faults = {}
-    if unique:
-        with stage(watcher, "Checking media", len(unique)), in_threads(_fault, unique) as causes:
-            for part, cause in zip(unique, causes, strict=True):
-                if cause:
-                    faults.setdefault(part.path, cause)
+    new: dict[Clip, ClipFacts] = {}
+    if by_file:
+        with stage(watcher, "Reading videos", len(by_file)), in_threads(_measured, by_file.values()) as results:
+            for path, (facts, cause) in zip(by_file, results, strict=True):
+                new |= facts
+                faults |= {path: cause} if cause else {}
+                watcher.advance()
+    if new and store and store.writable:
+        store.set_notes({names[clip]: to_builtins(facts) for clip, facts in new.items() if clip in names})
+    known |= new
+    return [replace(s, clip=s.clip._replace(facts=known.get(s.clip))) if s.clip else s for s in samples], faults
+
+
+def examine_media(samples: Sequence[Sample], store: Store | None, watcher: Watcher) -> tuple[list[Sample], Faults]:
+    """`hash_media`, and then `measure_clips`."""
+    hashed, unreadable = hash_media(samples, store, watcher)
+    measured, faults = measure_clips(hashed, store, watcher)
+    return measured, faults | unreadable
+
+
+def undecodable(parts: Iterable[Image | Video], watcher: Watcher) -> Faults:
+    """The images that do not decode, and the videos of which too much is asked. `measure_clips` checks their files."""
+    faults: Faults = {}
+    images = {}
+    for part in parts:
+        if isinstance(part, Video):
+            faults |= {part.path: cause} if (cause := _excess(part)) else {}
+        elif part.digest not in _sound_images:
+            images[part.path] = part
+    if images:
+        with stage(watcher, "Checking media", len(images)), in_threads(_fault, images.values()) as causes:
+            for path, cause in zip(images, causes, strict=True):
+                faults |= {path: cause} if cause else {}
                 watcher.advance()
     return faults
 
@@ -53,7 +95,7 @@ def fault_messages(faults: Faults, samples: Sequence[Sample]) -> list[str]:
     """A line for each file, with its cause and the first question that uses it."""
     if not faults:
         return []
-    owners = {file.path: f" ({_owner(sample)})" for sample in reversed(samples) for file in media_files(sample)}
+    owners = {file.path: f" ({owner(sample)})" for sample in reversed(samples) for file in media_files(sample)}
     return [f"{path}: {cause}{owners.get(path, '')}" for path, cause in faults.items()]
 
 
@@ -62,10 +104,10 @@ def media_files(sample: Sample) -> tuple[Frame | Clip, ...]:
 
 
 def with_digests(samples: Sequence[Sample], store: Store | None, problems: list[str], watcher: Watcher) -> list[Sample]:
-    """`hash_media`, with a line in `problems` for each fault."""
-    hashed, faults = hash_media(samples, store, watcher)
+    """`examine_media`, with a line in `problems` for each fault."""
+    examined, faults = examine_media(samples, store, watcher)
     problems += fault_messages(faults, samples)
-    return hashed
+    return examined
 
 
 def unreadable(parts: Iterable[Image | Video], samples: Sequence[Sample], watcher: Watcher) -> list[str]:
@@ -76,32 +118,52 @@ def unreadable(parts: Iterable[Image | Video], samples: Sequence[Sample], watche
 def frameless(part: Image | Video) -> str | None:
     """Why a sound video has no frame for this one request. That fails its question, not the run."""
     if isinstance(part, Video) and (part.window or part.outside):
-        from egoqa.harness.media.video import NoFrames, check_video
+        from egoqa.harness.media.video_container import stamp_of
+        from egoqa.harness.media.video_timeline import NoFrames, allowed, read_timeline
 
         try:
-            check_video(part)
+            allowed(read_timeline(part.path, stamp_of(part.path), part.track), part)
         except NoFrames as error:
-            return str(error).removeprefix(f"{part.path}: ")  # a run folder holds no paths
+            return _cause(error, part.path)
         except EgoqaError:
-            pass  # `undecodable` names it
+            pass  # `measure_clips` names it
     return None
 
 
-def _fault(part: Image | Video) -> str | None:
-    try:
-        if isinstance(part, Video):
-            from egoqa.harness.media.video import check_video
-
-            check_video(part)
-        else:
-            from egoqa.harness.media.images import check_image
-
-            check_image(part.path)
-            _sound_images.update([part.digest] if part.digest else [])
-    except EgoqaError as error:
-        return str(error).removeprefix(f"{part.path}: ")
-    return None
-
-
-def _owner(sample: Sample) -> str:
+def owner(sample: Sample) -> str:
     return f"question {sample.id}" + (f" in {os.path.basename(sample.origin)}" if sample.origin else "")
+
+
+def _measured(clips: Sequence[Clip]) -> tuple[dict[Clip, ClipFacts], str | None]:
+    """The facts of one file's clips, or else its first fault."""
+    from egoqa.harness.media.video_facts import measure
+
+    try:
+        return {clip: measure(clip) for clip in clips}, None
+    except EgoqaError as error:
+        return {}, _cause(error, clips[0].path)
+
+
+def _excess(video: Video) -> str | None:
+    width, height = size = video.frame_size
+    if 0 < video.frames * width * height <= limits.VIDEO_REQUEST_PIXELS:
+        return None
+    return (
+        f"cannot take {video.frames} frames of {size_text(size)}; the limit is {limits.VIDEO_REQUEST_PIXELS:,} pixels "
+        f"in all, so change --max-frames or {'--max-pixels' if video.shape else '--resolution'}"
+    )
+
+
+def _fault(image: Image) -> str | None:
+    from egoqa.harness.media.images import check_image
+
+    try:
+        check_image(image.path)
+    except EgoqaError as error:
+        return _cause(error, image.path)
+    _sound_images.update([image.digest] if image.digest else [])
+    return None
+
+
+def _cause(error: EgoqaError, path: str) -> str:
+    return str(error).removeprefix(f"{path}: ")  # a run folder holds no paths

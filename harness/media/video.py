@@ -1,26 +1,29 @@
-"""Video files: checked, sampled by time, and decoded once."""
+"""Video files: sampled by time, and decoded once."""
 
+import platform
 import threading
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import av
+import PIL
 from PIL import Image as Pillow
 
 from egoqa.cache.digests import file_digest
+from egoqa.cache.frames import NO_FRAMES, FrameStore
+from egoqa.cache.keys import digest
 from egoqa.errors import EgoqaError
-from egoqa.harness.core import limits
 from egoqa.harness.core.chat import Video
 from egoqa.harness.media.images import Picture
 from egoqa.harness.media.video_container import Stamp, stamp_of
 from egoqa.harness.media.video_decode import decode
-from egoqa.harness.media.video_spill import Spill
-from egoqa.harness.media.video_timeline import NoFrames, Timeline, choose, read_timeline, timestamps
+from egoqa.harness.media.video_timeline import Timeline, choose, read_timeline, timestamps
 
-__all__ = ["NoFrames", "VideoFrame", "as_images", "check_video", "duration", "read_frames"]
-
-_spill = Spill(4 << 30)
-# Threads that want the same clip wait for one decode. A fixed set of locks also bounds the decoders' memory.
-_locks = [threading.Lock() for _ in range(16)]
+_VERSION = 1  # raise it when the same request would give other pixels
+# A stored frame must be exactly a fresh one, so whatever computes it is in its name.
+_MAKERS = (_VERSION, av.__version__, av.library_versions, PIL.__version__, platform.machine())
+# Threads that want the same clip wait for one decode.
+_locks = [threading.Lock() for _ in range(256)]
 
 
 class VideoFrame(NamedTuple):
@@ -28,61 +31,49 @@ class VideoFrame(NamedTuple):
     picture: Picture
 
 
-def duration(path: str) -> float:
-    """Seconds from the start of the first frame to the end of the last."""
-    return read_timeline(path, stamp_of(path)).duration
-
-
-def check_video(video: Video) -> None:
-    """Decodes nothing. Raises `NoFrames` where only this request is at fault, and EgoqaError where the file is."""
-    with _lock(video):
-        _plan(video, stamp_of(video.path))
-
-
-def read_frames(video: Video) -> Sequence[VideoFrame]:
-    """Exactly `video.frames` frames, in order. Where there are too few to choose from, some repeat."""
-    with _lock(video):
+def read_frames(video: Video, store: FrameStore = NO_FRAMES) -> Sequence[VideoFrame]:
+    """In order. Raises `NoFrames` where only this request is at fault, and EgoqaError where the file is."""
+    source = digest([_MAKERS, video.digest, video.track])
+    look = digest([source, video.frame_size, bool(video.shape), video.hdr])
+    with _locks[hash(video.digest) % len(_locks)]:
         stamp = stamp_of(video.path)
-        timeline, ticks = _plan(video, stamp)
         _verify(video)
-        pictures = {
-            tick: Pillow.frombytes("RGB", (video.size, video.size), data)
-            for tick in set(ticks)
-            if (data := _spill.get((video.digest, video.size, tick)))
-        }
+        timeline = _timeline(video, stamp, store, source)
+        ticks = choose(timeline, video)
+        stored = ((tick, store.get(f"{look} {tick}")) for tick in set(ticks))
+        pictures = {tick: Pillow.frombytes("RGB", video.frame_size, data) for tick, data in stored if data}
         if missing := set(ticks) - pictures.keys():
-            decoded = decode(video.path, timeline, missing, video.size)
-            if stamp_of(video.path) != stamp:
-                raise _changed(video)
-            for tick, picture in decoded.items():
-                _spill.put((video.digest, video.size, tick), picture.tobytes())
+            decoded = decode(video, timeline, missing)
+            _require_unchanged(video, stamp)
+            store.put({f"{look} {tick}": picture.tobytes() for tick, picture in decoded.items()})
             pictures |= decoded
     times = timestamps(timeline, video, ticks)
     return [VideoFrame(seconds, pictures[tick]) for seconds, tick in zip(times, ticks, strict=True)]
 
 
-def as_images(video: Video) -> list[str | Picture]:
+def as_images(video: Video, store: FrameStore = NO_FRAMES) -> list[str | Picture]:
     """The frames as parts of a message, each behind its timestamp if the request has them."""
     parts: list[str | Picture] = []
-    for frame in read_frames(video):
+    for frame in read_frames(video, store):
         if video.stamp:
             parts.append(video.stamp.format(time=f"{frame.time:.1f}"))
         parts.append(frame.picture)
     return parts
 
 
-def _lock(video: Video) -> threading.Lock:
-    return _locks[hash(video.digest) % len(_locks)]
+def _timeline(video: Video, stamp: Stamp, store: FrameStore, name: str) -> Timeline:
+    """It is stored too, since finding it reads the whole file."""
+    if packed := store.get(name):
+        return Timeline.unpacked(packed)
+    timeline = read_timeline(video.path, stamp, video.track)
+    _require_unchanged(video, stamp)
+    store.put({name: timeline.packed()})
+    return timeline
 
 
-def _plan(video: Video, stamp: Stamp) -> tuple[Timeline, list[int]]:
-    if video.frames < 1 or video.size < 1 or video.frames * video.size**2 > limits.VIDEO_REQUEST_PIXELS:
-        raise EgoqaError(
-            f"{video.path}: cannot take {video.frames} frames of {video.size}x{video.size}; the limit is "
-            f"{limits.VIDEO_REQUEST_PIXELS:,} pixels in all, so change --max-frames or --resolution"
-        )
-    timeline = read_timeline(video.path, stamp)
-    return timeline, choose(timeline, video)
+def _require_unchanged(video: Video, stamp: Stamp) -> None:
+    if stamp_of(video.path) != stamp:
+        raise _changed(video)
 
 
 def _verify(video: Video) -> None:

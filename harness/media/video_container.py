@@ -2,6 +2,7 @@
 
 import os
 import stat
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import BinaryIO, NamedTuple
@@ -18,6 +19,7 @@ from egoqa.harness.core.files import LFS_ADVICE, LFS_POINTER
 _FIRST_BOXES = (b"ftyp", b"styp", b"moov", b"mdat", b"free", b"skip", b"wide")
 _EBML, _SEGMENT = b"\x1a\x45\xdf\xa3", b"\x18\x53\x80\x67"
 _STILLS = Disposition.attached_pic | Disposition.timed_thumbnails
+_MOST_STILLS = 4  # in a track that is not marked as stills
 _MOST_BOXES = 1_000_000
 
 
@@ -41,22 +43,21 @@ def stamp_of(path: str) -> Stamp:
 
 
 @contextmanager
-def opened(path: str) -> Iterator[tuple[InputContainer, VideoStream]]:
-    """The file and its main video stream. FFmpeg's failures inside the block become EgoqaError."""
+def opened(path: str, track: int | None = None) -> Iterator[tuple[InputContainer, VideoStream]]:
+    """The file and this video track, or else its largest. FFmpeg's failures inside the block become EgoqaError."""
     cap = {"max_pixels": str(limits.IMAGE_PIXELS)}
     try:
         # With the format named, FFmpeg cannot take the file for a playlist; with the prefix, its name for a URL.
         kind, address = _format(path), "file:" + os.path.abspath(path)
         options = {"protocol_whitelist": "file", **cap}
         with av.open(address, "r", format=kind, options=options, metadata_errors="replace") as container:
-            moving = [stream for stream in container.streams.video if not stream.disposition & _STILLS]
-            if not moving:
+            if not (moving := [stream for stream in tracks_of(container) if track in (None, stream.index)]):
                 raise EgoqaError(f"{path}: the file has no video stream")
             if not (known := [stream for stream in moving if stream.codec_context is not None]):
                 raise EgoqaError(f"{path}: FFmpeg has no decoder for this video; convert it to H.264")
-            stream = max(known, key=lambda stream: stream.width * stream.height)
+            stream = max(known, key=_area)
             # FFmpeg reports no size for a picture that is over the cap.
-            if not 0 < stream.width * stream.height <= limits.IMAGE_PIXELS:
+            if not 0 < _area(stream) <= limits.IMAGE_PIXELS:
                 raise EgoqaError(
                     f"{path}: its frames are unreadable or over the limit of {limits.IMAGE_PIXELS:,} pixels"
                 )
@@ -66,6 +67,23 @@ def opened(path: str) -> Iterator[tuple[InputContainer, VideoStream]]:
         raise EgoqaError(f"{path}: damaged video: {_cause(error)}") from None
     except OSError as error:
         raise EgoqaError(f"{path}: {_cause(error)}") from None
+
+
+def tracks_of(container: InputContainer) -> list[VideoStream]:
+    """The video streams, without cover art and thumbnails."""
+    return [stream for stream in container.streams.video if not stream.disposition & _STILLS]
+
+
+def main_track(container: InputContainer) -> int:
+    """The one that a player shows: the default, or else the largest. But never a motion photo's track of stills."""
+    tracks = [stream for stream in tracks_of(container) if stream.codec_context is not None]
+    frames = Counter(packet.stream_index for packet in container.demux(tracks) if packet.size) if tracks[1:] else {}
+    moving = [stream for stream in tracks if frames.get(stream.index, 0) > _MOST_STILLS] or tracks
+    return max(moving, key=lambda stream: (bool(stream.disposition & Disposition.default), _area(stream))).index
+
+
+def _area(stream: VideoStream) -> int:
+    return stream.width * stream.height
 
 
 def cut_off(path: str) -> EgoqaError:
@@ -88,7 +106,7 @@ def _format(path: str) -> str:
         elif head.startswith(_EBML):
             kind, whole = "matroska", _whole_matroska(head, size)
         else:
-            raise EgoqaError(f"{path}: not a video (MP4, MOV, Matroska or WebM)")
+            raise EgoqaError(f"{path}: not a video (MP4, MOV, Matroska or WebM) or an animation (GIF, WebP or PNG)")
     if not whole:
         raise cut_off(path)
     return kind

@@ -2,6 +2,7 @@
 
 import os
 import struct
+import threading
 from bisect import bisect_right
 from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -10,49 +11,63 @@ from itertools import groupby
 
 import av
 from av.container import InputContainer
+from av.video.reformatter import Interpolation, VideoReformatter
 from av.video.stream import VideoStream
 from PIL.Image import Resampling, Transpose
 
 from egoqa.errors import EgoqaError
+from egoqa.harness.core.chat import Video
+from egoqa.harness.core.sizes import Size
+from egoqa.harness.media.animation import animation_frames, is_animation
+from egoqa.harness.media.hdr import tone_mapped
 from egoqa.harness.media.images import Picture
 from egoqa.harness.media.video_container import opened
 from egoqa.harness.media.video_timeline import Timeline
 
-_THREADS = min(4, os.cpu_count() or 1)  # each holds frames of its own
+_CORES = os.cpu_count() or 1
+_THREADS = min(4, _CORES)  # for one clip
+# Each decoder holds frames of its own, and more of them than cores only push each other out of the processor's cache.
+_decoders = threading.BoundedSemaphore(min(32, _CORES))
+# The same pixels on every processor.
+_SCALING = Interpolation.BICUBIC | Interpolation.ACCURATE_RND | Interpolation.BITEXACT | Interpolation.FULL_CHR_H_INT
 
 
-def decode(path: str, timeline: Timeline, ticks: Collection[int], size: int) -> dict[int, Picture]:
-    """The frames at `ticks`, upright and `size` pixels square."""
+def decode(video: Video, timeline: Timeline, ticks: Collection[int]) -> dict[int, Picture]:
+    """The frames at `ticks`, upright and of the request's size."""
+    if is_animation(video.path):
+        numbers = {bisect_right(timeline.ticks, tick) - 1 for tick in ticks}
+        return dict(zip(sorted(ticks), animation_frames(video.path, numbers, video.frame_size), strict=True))
     by_keyframe = groupby(sorted(ticks), lambda tick: bisect_right(timeline.keyframes, tick) - 1)
     groups = [(key, set(group)) for key, group in by_keyframe]
     # Decoders at different keyframes never wait for each other, as the threads of one decoder do.
     decoders = min(_THREADS, len(groups))
-    work = partial(_decode_groups, path, timeline, size, _THREADS // decoders)
+    work = partial(_decode_groups, video, timeline, _THREADS // decoders)
     with ThreadPoolExecutor(decoders) as pool:
         shares = pool.map(work, [groups[first::decoders] for first in range(decoders)])
         return {tick: picture for share in shares for tick, picture in share.items()}
 
 
 def _decode_groups(
-    path: str, timeline: Timeline, size: int, threads: int, groups: Sequence[tuple[int, set[int]]]
+    video: Video, timeline: Timeline, threads: int, groups: Sequence[tuple[int, set[int]]]
 ) -> dict[int, Picture]:
     """Each group is a keyframe's number and the ticks that follow it."""
     pictures: dict[int, Picture] = {}
     turns: list[Transpose] | None = None
-    with opened(path) as (container, stream):
+    with _decoders, opened(video.path, video.track) as (container, stream):
         stream.thread_type, stream.thread_count = "AUTO", threads
+        scaler = VideoReformatter()
         for key, missing in groups:
             # A seek can land late, and some keyframes only begin a gradual refresh: then start further back.
             for start in dict.fromkeys((key, max(0, key - 1), max(0, key - 2), 0)):
                 for tick, frame in _frames(container, stream, timeline.keyframes[start], frozenset(missing)):
-                    turns = _turns(frame) if turns is None else turns
-                    pictures[tick] = _picture(frame, turns, size)
+                    turns = display_turns(frame) if turns is None else turns
+                    pictures[tick] = _picture(frame, turns, video, scaler)
                     missing.discard(tick)
                 if not missing:
                     break
             else:
                 time = timeline.seconds(min(missing))
-                raise EgoqaError(f"{path}: damaged video: the frame at {time:.2f} s cannot be decoded")
+                raise EgoqaError(f"{video.path}: damaged video: the frame at {time:.2f} s cannot be decoded")
     return pictures
 
 
@@ -92,7 +107,7 @@ def _packets(
     yield None
 
 
-def _turns(frame: av.VideoFrame) -> list[Transpose]:
+def display_turns(frame: av.VideoFrame) -> list[Transpose]:
     """What the display matrix asks for. `frame.rotation` would take a mirror for a half turn."""
     matrix = frame.side_data.get("DISPLAYMATRIX")
     if matrix is None:
@@ -104,8 +119,16 @@ def _turns(frame: av.VideoFrame) -> list[Transpose]:
     return [step for step, needed in steps.items() if needed]
 
 
-def _picture(frame: av.VideoFrame, turns: Sequence[Transpose], size: int) -> Picture:
-    picture: Picture = frame.to_image()  # type: ignore[no-untyped-call]
+def turned_size(size: Size, turns: Sequence[Transpose]) -> Size:
+    return (size[1], size[0]) if Transpose.TRANSPOSE in turns else size
+
+
+def _picture(frame: av.VideoFrame, turns: Sequence[Transpose], video: Video, scaler: VideoReformatter) -> Picture:
+    # Scaling before the conversion to RGB is faster, but would change the pixels behind the square's cache keys.
+    if video.shape or video.hdr:
+        size, kind = turned_size(video.frame_size, turns), "rgb48le" if video.hdr else "rgb24"
+        frame = scaler.reformat(frame, *size, kind, interpolation=_SCALING, threads=1)
+    picture: Picture = (tone_mapped(frame, video.hdr) if video.hdr else frame).to_image()  # type: ignore[no-untyped-call]
     for turn in turns:
         picture = picture.transpose(turn)
-    return picture.resize((size, size), Resampling.BICUBIC)
+    return picture.resize(video.frame_size, Resampling.BICUBIC)

@@ -6,11 +6,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import lru_cache
+from itertools import accumulate
 from math import isfinite
+from typing import Self
+
+from msgspec import msgpack
 
 from egoqa.errors import EgoqaError
 from egoqa.harness.core import limits
 from egoqa.harness.core.chat import Video
+from egoqa.harness.media.animation import frame_durations, is_animation
 from egoqa.harness.media.video_container import Stamp, cut_off, opened
 
 # A time such as 1/30 s is not exact as a float, and must still name the frame that starts then.
@@ -40,6 +45,9 @@ class Timeline:
     def start_of(self, index: int) -> float:
         return self.seconds(self.ticks[index]) if index < len(self.ticks) else self.duration
 
+    def length_of(self, frames: range) -> float:
+        return self.start_of(frames.stop) - self.start_of(frames.start)
+
     def shown_at(self, time: float) -> int:
         return max(0, bisect_right(self.ticks, time + _SLACK, key=self.seconds) - 1)
 
@@ -59,12 +67,23 @@ class Timeline:
         on_screen = self.on_screen(start, end)
         return range(self.count_before(start), on_screen.stop) or on_screen
 
+    def packed(self) -> bytes:
+        return msgpack.encode([list(self.ticks), list(self.keyframes), self.end, self.tick.as_integer_ratio()])
+
+    @classmethod
+    def unpacked(cls, data: bytes) -> Self:
+        ticks, keyframes, end, tick = msgpack.decode(data)
+        return cls(ticks, keyframes, end, Fraction(*tick))
+
 
 @lru_cache(maxsize=4096)
-def read_timeline(path: str, stamp: Stamp) -> Timeline:
+def read_timeline(path: str, stamp: Stamp, track: int | None) -> Timeline:
     """From the packets, none of which is decoded: a header's frame rate says nothing sure about any one frame."""
+    if is_animation(path):
+        *starts, end = accumulate(frame_durations(path), initial=0)
+        return Timeline(starts, [0], end, Fraction(1, 1000))
     shown, keyframes, end = array("q"), array("q"), -(2**63)
-    with opened(path) as (container, stream):
+    with opened(path, track) as (container, stream):
         for packet in container.demux(stream):
             if packet.is_corrupt:
                 raise cut_off(path)
@@ -110,21 +129,31 @@ def choose(timeline: Timeline, video: Video) -> list[int]:
 
     `video.span` and `video.window` are in the file's seconds. `video.times` count as `timestamps` do.
     """
-    frames = visible(timeline, video)
-    runs = _allowed(timeline, video, frames)
+    runs = allowed(timeline, video)
     if video.times:
-        origin = timeline.start_of(frames.start)
-        return [timeline.ticks[_nearest(timeline, runs, origin + time)] for time in video.times]
+        origin = timeline.start_of(visible(timeline, video).start)
+        numbers = [_nearest(timeline, runs, origin + time) for time in video.times]
+        return [timeline.ticks[number] for number in (dict.fromkeys(numbers) if video.shape else numbers)]
+    first, last, count = runs[0], runs[-1], sum(map(len, runs))
     parts = video.among or video.frames
-    lengths = [timeline.start_of(run.stop) - timeline.start_of(run.start) for run in runs]
-    chosen = []
-    for part in video.indices or range(parts):
-        offset, run = sum(lengths) * (part + 0.5) / parts, runs[0]
+    places = _middles(timeline, runs, min(parts, count) if video.shape else parts)
+    if video.shape:  # where one frame stays on screen for several parts, its neighbours take its place
+        for part, place in enumerate(places):
+            places[part] = min(max(place, places[part - 1] + 1 if part else 0), count - len(places) + part)
+    chosen = [places[part] for part in video.indices if part < len(places)] if video.indices else places
+    return [timeline.ticks[first[place] if place < len(first) else last[place - len(first)]] for place in chosen]
+
+
+def _middles(timeline: Timeline, runs: Sequence[range], parts: int) -> list[int]:
+    """For each part, the place among the frames of `runs` of the one that is on screen at its middle."""
+    lengths, places = [*map(timeline.length_of, runs)], []
+    for part in range(parts):
+        offset, run, before = sum(lengths) * (part + 0.5) / parts, runs[0], 0
         if offset >= lengths[0] - _SLACK and len(runs) > 1:
-            offset, run = offset - lengths[0], runs[1]
+            offset, run, before = offset - lengths[0], runs[1], len(runs[0])
         index = timeline.shown_at(timeline.start_of(run.start) + offset)
-        chosen.append(timeline.ticks[min(max(index, run.start), run.stop - 1)])
-    return chosen
+        places.append(before + min(max(index - run.start, 0), len(run) - 1))
+    return places
 
 
 def _nearest(timeline: Timeline, runs: Sequence[range], time: float) -> int:
@@ -133,8 +162,9 @@ def _nearest(timeline: Timeline, runs: Sequence[range], time: float) -> int:
     return min((min(max(shown, run.start), run.stop - 1) for run in runs), key=lambda index: abs(index - shown))
 
 
-def _allowed(timeline: Timeline, video: Video, frames: range) -> list[range]:
-    """One or two runs of the visible `frames`, neither of them empty."""
+def allowed(timeline: Timeline, video: Video) -> list[range]:
+    """The numbers of the frames to choose from, in one or two runs, neither of them empty."""
+    frames = visible(timeline, video)
     if video.window is None:
         if video.outside:
             raise NoFrames(f"{video.path}: the question has no interval to leave out")

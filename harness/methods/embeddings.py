@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from egoqa.errors import EgoqaError
 from egoqa.harness.core.chat import Request, Response
 from egoqa.harness.core.sample import Sample
-from egoqa.harness.prompting.frames import VIDEO_SIDE
+from egoqa.harness.core.sizes import SQUARE_SIDE
 from egoqa.harness.prompting.prompter import Prompter
 
 if TYPE_CHECKING:
@@ -19,7 +19,8 @@ def embed_frames(prompts: Prompter, model: str, sample: Sample, count: int) -> R
     """The same request whatever size the answering model's frames have, so that every run shares the vectors."""
     if not (sample.clip or sample.frames):
         raise EgoqaError(f"question {sample.id} has no frames to embed")
-    plain = prompts.using(resolution=VIDEO_SIDE, max_pixels=0, pixel_grid=0)
+    side = SQUARE_SIDE if prompts.frame_plan.square else 0
+    plain = prompts.using(resolution=side, max_pixels=SQUARE_SIDE**2 if sample.clip else 0, pixel_grid=0)
     return plain.embed(model, *plain.frames(sample, count))
 
 

@@ -22,17 +22,21 @@ def choosers(method: Method, settings: Settings) -> set[str | None]:
     return {chooser(way.over(settings)) for way in ways_of(method)}
 
 
-def choose_frames(sample: Sample, prompts: Prompter, seconds: float | None) -> Steps[Sample | str]:
+def choose_frames(sample: Sample, prompts: Prompter, seconds: float | None, frame_rules: int) -> Steps[Sample | str]:
     """The question with its frames chosen, or a sentence on why it keeps the usual ones."""
     if prompts.settings.frames_by == "time":
-        return by_time(sample, prompts, seconds)
+        return by_time(sample, prompts, seconds, whole_times=frame_rules > 1)
     return (yield from by_question(sample, prompts))
 
 
 def check_chooser(settings: Settings, samples: Sequence[Sample]) -> None:
     if chooser(settings) == "time" and settings.video != "full":
         raise EgoqaError(f"--frames-by time and --video {settings.video} both decide which part of a video is shown")
-    if chooser(settings) == "question" and not settings.max_frames and not any(sample.clip for sample in samples):
+    if (
+        chooser(settings) == "question"
+        and not (settings.max_frames or settings.fps)
+        and not any(sample.clip for sample in samples)
+    ):
         raise EgoqaError(
             "--frames-by question needs --max-frames here, as all of a question's frames are shown without"
         )

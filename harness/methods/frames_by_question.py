@@ -15,14 +15,14 @@ CANDIDATES = 256  # of a video; a frame list offers all of its frames
 def by_question(sample: Sample, prompts: Prompter) -> Steps[Sample | str]:
     """The question with its frames chosen, or a sentence on why it keeps the usual ones."""
     count, model = prompts.frame_count(sample), prompts.settings.frames_model or SIGLIP
-    among = max(CANDIDATES, 2 * count) if sample.clip else len(sample.frames)
+    among = prompts.frame_plan.available(sample.clip, max(CANDIDATES, 2 * count)) if sample.clip else len(sample.frames)
     if among <= count:
         return "There are no more frames than --max-frames, so all were shown."
     frames, text = yield [embed_frames(prompts, model, sample, among), prompts.embed(model, sample.question)]
     if not (frames.embeddings and text.embeddings):  # in a dry run, where only their number matters
         return sample.at_indices(range(count), among)
     scores = (exact_vectors(frames) @ exact_vectors(text)[0]).tolist()
-    # A short video has fewer frames than candidates, and offers some of them twice.
+    # With square frames, a short video offers some of its frames twice.
     distinct = sorted({time: n for n, time in enumerate(frames.times)}.values()) if sample.clip else range(among)
     return sample.at_indices((distinct[n] for n in spread([scores[n] for n in distinct], count)), among)
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from egoqa.harness.core.sample import Sample
-from egoqa.harness.prompting.frames import evenly
+from egoqa.harness.prompting.frames import evenly, seconds_of
 from egoqa.harness.prompting.prompter import Prompter
 
 Span = tuple[float, float]
@@ -19,31 +19,42 @@ _INSTANT = re.compile(rf"(?<![\w.])(?:at|around|near|timestamp) (?:time |about |
 _SPAN = re.compile(rf"(?<![\w.:])(?<!for ){_RANGE}")
 _EDGE = re.compile(rf"\b(up to|until|before|first|after|last) {_TIME}")
 _OPTION = re.compile(rf"(?:at |around |from )?(?:{_RANGE}|{_TIME})\.?")
+_AND = r"(?:,? and |, | )?"
+_COMPOUND = re.compile(
+    rf"(?<![\w.:])(?=\d)(?:(?P<hours>{_NUMBER}) ?(?:hours?|hrs?|h)(?![a-z]))?"
+    rf"(?:{_AND}(?P<minutes>{_NUMBER}) ?(?:minutes?|mins?|m(?= ?\d)|(?<=h\d\d)m|(?<=h\d)m)(?![a-z]))?"
+    rf"(?:{_AND}(?P<seconds>[0-5]?\d(?:\.\d{{1,6}})?)(?: ?(?:seconds?|secs?|s)\b|(?=[?,]|\.?$)))?"
+)
 _ASKS_WHEN = re.compile(r"\b(when|timestamp|moment|at what [a-z ]{0,20}time)\b")
 
 
-def by_time(sample: Sample, prompts: Prompter, seconds: float | None) -> Sample | str:
+def by_time(sample: Sample, prompts: Prompter, seconds: float | None, whole_times: bool) -> Sample | str:
     """The question with its frames chosen, or a sentence on why it keeps the usual ones. `seconds` are its video's."""
     if sample.clip:
         length = seconds or 0.0
         times = [_STEP * number for number in range(math.ceil(length / _STEP))]
     else:
         times = [frame.time for frame in sample.frames]
-        length = max(times) * len(times) / (len(times) - 1) if len(times) > 1 else 0.0  # the last one lasts too
-    if not (times and (spans := [span for span in named_times(sample, length) if span[0] <= length])):
+        length = seconds_of(sample.frames)
+    if not (times and (spans := [span for span in named_times(sample, length, whole_times) if span[0] <= length])):
         return "No time within the video is named, so evenly spaced frames were shown."
     picks = around(times, spans, prompts.frame_count(sample))
     return sample.at_times(times[n] for n in picks) if sample.clip else sample.at_indices(picks, len(times))
 
 
-def named_times(sample: Sample, length: float) -> list[Span]:
-    """The most precise of: instants in the question, times that are offered as options, and spans in the question."""
-    question = " ".join(sample.question.lower().split())
+def named_times(sample: Sample, length: float, whole_times: bool = True) -> list[Span]:
+    """The most precise of: instants in the question, times that are offered as options, and spans in the question.
+
+    Without `whole_times`, "1 minute 30 seconds" is a minute, which replays of run format 2 need.
+    """
+    question, options = " ".join(sample.question.lower().split()), [text.lower().strip() for text in sample.options]
+    if whole_times:
+        question, *options = (_COMPOUND.sub(_in_seconds, text) for text in (question, *options))
     spans = [_span(*found.groups()) for found in _SPAN.finditer(question)]
     rest = _SPAN.sub("", question)
     if instants := [_span(time, time) for time in _INSTANT.findall(rest)]:
         return instants
-    offered = [found for text in sample.options if (found := _OPTION.fullmatch(text.lower().strip()))]
+    offered = [found for text in options if (found := _OPTION.fullmatch(text))]
     if offered and len(offered) == len(sample.options) and _ASKS_WHEN.search(question):
         return [_span(found[1] or found[3], found[2] or found[3]) for found in offered]
     for word, time in _EDGE.findall(rest):
@@ -63,6 +74,17 @@ def around(times: Sequence[float], spans: Sequence[Span], count: int) -> list[in
         inner.update(inside or [min(before + after, key=lambda n: abs(times[n] - (start + end) / 2))])
         outer.update(before + after)
     return sorted(inner | outer) if len(inner | outer) <= count else list(evenly(sorted(inner), count))
+
+
+def _in_seconds(found: re.Match[str]) -> str:
+    """A time in hours, or in several units, as seconds alone."""
+    hours, minutes, seconds = found.groups()
+    if not (hours or (minutes and seconds)):
+        return found[0]
+    before, after = found.string[: found.start()], found.string[found.end() :]
+    if " and " in found[0] and before.endswith("between ") and not after.startswith(" and "):
+        return found[0]  # the two ends of a span
+    return f"{float(hours or 0) * 3600 + float(minutes or 0) * 60 + float(seconds or 0):.3f} s"
 
 
 def _span(first: str, last: str) -> Span:

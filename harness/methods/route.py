@@ -12,7 +12,7 @@ from egoqa.harness.methods.base import Group, Method, Prefix
 from egoqa.harness.methods.options import Loader, TableOption, make_method, options_of, plain_options
 from egoqa.harness.prompting.prompter import Prompter
 
-ROUTED_SETTINGS = ("frames_by", "max_frames", "timestamps", "answer_by")
+ROUTED_SETTINGS = ("frames_by", "max_frames", "fps", "timestamps", "answer_by")
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,13 @@ from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
+from egoqa.cache.frames import NO_FRAMES, FrameStore
 from egoqa.cache.keys import Json
 from egoqa.cache.store import Store
 from egoqa.harness.core.addresses import public_url
 from egoqa.harness.core.chat import Decoding, Request, Response, Usage
 from egoqa.harness.core.phases import Phase
+from egoqa.harness.core.sizes import Size
 from egoqa.harness.money.budget import Budget
 from egoqa.harness.money.prices import PriceBook
 
@@ -82,6 +84,7 @@ class Context:
     notify: Callable[[str], None]
     prices: PriceBook = field(default_factory=PriceBook)
     billed: Callable[[Response], None] = lambda response: None  # is told of charges that no stored reply carries
+    frames: FrameStore = NO_FRAMES  # for `read_frames`
 
 
 class ServerState(NamedTuple):
@@ -146,6 +149,10 @@ class Provider(ABC):
     def frame_tokens(self, max_pixels: int | None, decoding: Decoding) -> int:
         """About how many tokens a frame of at most this many pixels costs."""
         return 0
+
+    def sent_size(self, size: Size, decoding: Decoding) -> Size:
+        """The width and height at which a frame of this size is handed to the model."""
+        return size
 
     def check(self, job: Job) -> None:  # noqa: B027
         """Raise EgoqaError, naming the option that helps, if the model could not take this request."""

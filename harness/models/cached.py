@@ -122,7 +122,9 @@ class CachedModel:
     def _opened(self, budget: Budget, prices: PriceBook, notify: Callable[[str], None]) -> Backend:
         if self._backend is None:
             self.require_reachable()
-            context = Context(self.identity, self.store, budget, notify, prices, self.unanswered.append)
+            context = Context(
+                self.identity, self.store, budget, notify, prices, self.unanswered.append, self.store.frames
+            )
             self._backend = self.provider.open(context)
             if not isinstance(self._backend, Backend):
                 self._backend = None

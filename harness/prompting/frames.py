@@ -6,45 +6,78 @@ from dataclasses import dataclass, replace
 from typing import Self, TypeVar
 
 from egoqa.harness.core.chat import Video
-from egoqa.harness.core.sample import Clip, Frame, FrameChoice, Sample
+from egoqa.harness.core.sample import Clip, Extent, Frame, FrameChoice, Sample
 from egoqa.harness.core.settings import Settings
+from egoqa.harness.core.sizes import SQUARE_SIDE, side_within
 
 T = TypeVar("T")
 
 VIDEO_FRAMES = 32
-VIDEO_SIDE = 336
 
 
 @dataclass(frozen=True)
 class FramePlan:
     """A run's frame settings, interpreted in this one place."""
 
-    mode: str  # as --video
-    count: int | None  # for each question; None shows all images, or `VIDEO_FRAMES` of a video
-    example_count: int | None
-    image_pixels: int | None  # the cap for image files
-    image_grid: int | None
-    least_image_pixels: int | None
-    video_side: int
-    native: bool
+    mode: str = "full"  # as --video
+    count: int | None = None  # for each question; None shows all images, or `VIDEO_FRAMES` of a video
+    example_count: int | None = None
+    image_pixels: int | None = None  # the cap for image files
+    image_grid: int | None = None
+    least_image_pixels: int | None = None
+    video_pixels: int | None = SQUARE_SIDE**2
+    square: int | None = None  # the side to which a video's frames are stretched
+    fps: float | None = None
+    native: bool = False
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
-        side = settings.resolution or side_within(VIDEO_SIDE, settings.max_pixels)
-        counts = settings.max_frames, settings.support_frames or None
-        grid = settings.pixel_grid or None
-        least = grid and settings.min_pixels and min(settings.min_pixels, settings.max_pixels or settings.min_pixels)
-        images = settings.max_pixels or None, grid, least
-        return cls(settings.video, *counts, *images, side, settings.video_input == "native")
+        cap, grid = settings.max_pixels, settings.pixel_grid or None
+        least = grid and settings.min_pixels and min(settings.min_pixels, cap or settings.min_pixels)
+        return cls(
+            settings.video,
+            settings.max_frames,
+            settings.support_frames or None,
+            image_pixels=cap or None,
+            image_grid=grid,
+            least_image_pixels=least,
+            video_pixels=cls.video_pixels if cap is None else cap or None,
+            square=settings.resolution or None,
+            fps=settings.fps,
+            native=settings.video_input == "native",
+        )
 
     def count_for(self, sample: Sample, example: bool) -> int | None:
-        count = self.count or (VIDEO_FRAMES if sample.clip else None)
-        return min(count or self.example_count, self.example_count) if example and self.example_count else count
+        limit, at_rate = self.count or (VIDEO_FRAMES if sample.clip else None), self.at_rate(sample)
+        count = min(filter(None, (limit, at_rate, self.example_count if example else None)), default=None)
+        return self.available(sample.clip, count) if sample.clip and count else count
 
-    def video(self, clip: Clip, count: int | None, chosen: FrameChoice | None) -> Video:
+    def at_rate(self, sample: Sample) -> int | None:
+        """How many frames --fps asks for, of those that there are."""
+        if not self.fps:
+            return None
+        extent = self._extent(sample.clip) if sample.clip else Extent(seconds_of(sample.frames), len(sample.frames))
+        return max(1, min(extent.frames, round(extent.seconds * self.fps))) if extent and extent.seconds else None
+
+    def available(self, clip: Clip, count: int) -> int:
+        """How many of `count` frames the clip gives. Only square frames repeat."""
+        extent = None if self.square else self._extent(clip)
+        return min(count, extent.frames) if extent else count
+
+    def video(self, clip: Clip, count: int | None, chosen: FrameChoice | None = None) -> Video:
         window, outside = None if self.mode == "full" else clip.interval, self.mode == "without-oracle"
-        video = Video(clip.digest, count or VIDEO_FRAMES, self.video_side, window, outside, self.native)
-        video = replace(video, path=clip.path, span=clip.span)
+        frames = self.available(clip, count or VIDEO_FRAMES)
+        video = Video(clip.digest, frames, self.square, window, outside, self.native, path=clip.path, span=clip.span)
+        if not (facts := clip.facts):  # run formats 1 and 2 measured no clip, and had only squares
+            video = replace(video, size=self.square or side_within(self.video_pixels))
+        else:
+            video = replace(video, hdr=facts.hdr, track=facts.track)
+            video = video if self.square else replace(video, shape=facts.shape, max_pixels=self.video_pixels)
+        if chosen and chosen.indices and chosen.among:
+            among, indices = self.available(clip, chosen.among), chosen.indices
+            if indices[-1] >= among:  # they count parts of the clip's time, and it has fewer frames than parts
+                indices = tuple(sorted({(2 * index + 1) * among // (2 * chosen.among) for index in indices}))
+            chosen = FrameChoice(indices, among)
         return replace(video, frames=len(chosen.indices or chosen.times or ()), **chosen._asdict()) if chosen else video
 
     def images(self, frames: Sequence[Frame], count: int | None, chosen: FrameChoice | None) -> Sequence[Frame]:
@@ -58,10 +91,21 @@ class FramePlan:
         """The frames that the question shows, spelled out even where they are the usual ones."""
         count = self.count_for(sample, example=False)
         if sample.clip:
-            return sample.chosen or FrameChoice(tuple(range(count or 0)), count)
+            video = self.video(sample.clip, count, sample.chosen or FrameChoice(tuple(range(count or 0)), count))
+            return FrameChoice(video.indices, video.among, video.times)
         positions = {frame: position for position, frame in enumerate(sample.frames)}
         shown = self.images(sample.frames, count, sample.chosen)
         return FrameChoice(tuple(positions[frame] for frame in shown), len(sample.frames))
+
+    def _extent(self, clip: Clip) -> Extent | None:
+        if not (facts := clip.facts):
+            return None
+        return {"oracle": facts.inside, "without-oracle": facts.outside}.get(self.mode, facts.full)
+
+
+def seconds_of(frames: Sequence[Frame]) -> float:
+    """How long these images last, the last one included."""
+    return max(frame.time for frame in frames) * len(frames) / (len(frames) - 1) if len(frames) > 1 else 0.0
 
 
 def in_parts(count: int, most: int) -> list[range]:
@@ -77,7 +121,3 @@ def evenly(items: Sequence[T], count: int | None) -> Sequence[T]:
     if count == 1:
         return [items[len(items) // 2]]
     return [items[round(i * (len(items) - 1) / (count - 1))] for i in range(count)]
-
-
-def side_within(side: int, max_pixels: int | None) -> int:
-    return min(side, max(16, math.isqrt(max_pixels))) if max_pixels else side

@@ -125,7 +125,7 @@ class Prompter:
         if self.frame_plan.mode == "none":
             return []
         if sample.clip:
-            return [replace(self.frame_plan.video(sample.clip, count, None), native=False)]
+            return [replace(self.frame_plan.video(sample.clip, count), native=False)]
         return [self._image(frame) for frame in evenly(sample.frames, count)]
 
     def frame_count(self, sample: Sample) -> int:

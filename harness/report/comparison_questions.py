@@ -28,7 +28,7 @@ def on_shared_questions(runs: Sequence[Run], names: Sequence[str]) -> list[Run]:
         shared = [s for s in shared if s.id in theirs and _same(s, theirs[s.id], reworded)]
         if not shared:
             clash = next((s.id for s in runs[0].samples if s.id in theirs and position == 1), None)
-            hint = f" (both have a question {clash}, but not the same one)" if clash else ""
+            hint = f" (both have a question {clash}, but not the same one about the same footage)" if clash else ""
             others = ", ".join(names[:position])
             raise NothingShared(f"{names[position]} has no question in common with {others}{hint}")
     cut = [_cut(run, [sample.id for sample in shared], runs[0]) for run in runs]
@@ -55,7 +55,7 @@ def with_other_media(runs: Sequence[Run]) -> list[str]:
     return [
         versions[0].id
         for versions in zip(*(run.samples for run in runs), strict=True)
-        if len({tuple(digests) for digests in map(_media, versions) if any(digests)}) > 1
+        if len({tuple(sample.media_digests) for sample in versions} - {()}) > 1
     ]
 
 
@@ -81,16 +81,12 @@ def _cleaned(run: Run) -> bool:
 
 def _same(a: Sample, b: Sample, reworded: bool) -> bool:
     """Benchmarks repeat their wording, so the footage has to match as well."""
-    if (a.footage or a.video) != (b.footage or b.video) and not (any(_media(a)) and _media(a) == _media(b)):
+    if not a.has_footage_of(b):
         return False
     if reworded:
         # Cleaning mends one-letter typing errors, and changes no other word.
         return len({tuple(word for word in one.wording.split() if len(word) > 1) for one in (a, b)}) == 1
     return a.question == b.question and sorted(a.options) == sorted(b.options)
-
-
-def _media(sample: Sample) -> list[str]:
-    return [sample.clip.digest] if sample.clip else [frame.digest for frame in sample.frames]
 
 
 def _cut(run: Run, ids: Sequence[str], first: Run) -> Run:

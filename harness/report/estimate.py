@@ -26,6 +26,7 @@ def summarize_estimate(dry: DryRun, seen: set[str]) -> Json:
         "settings": header.settings,
         "adapter": header.adapter,
         "uses_support": header.uses_support,
+        "frames": header.frames,
         "n": len(dry.run.records),
         "cached_calls": sum(call.phase.is_model_call for call in dry.run.calls.values()) - len(new),
         "new_calls": len(new),

@@ -16,7 +16,12 @@ def holdings_table(title: str, about: Json) -> Table:
         "last": max((model["last"] for model in models), default="-"),
     }
     rows = [_row(name, sums, about["usd"]) for name, sums in [*about["by_model"].items(), ("total", total)]]
-    notes = [f"{_size(about['bytes']).text} in {about['folder']}" if "bytes" in about else f"In {about['folder']}"]
+    notes = [f"{size_cell(about['bytes']).text} in {about['folder']}" if "bytes" in about else f"In {about['folder']}"]
+    if about.get("frames_bytes"):
+        used, limit = (size_cell(about[name]).text for name in ("frames_bytes", "frames_limit"))
+        notes.append(
+            f"Decoded video frames take another {used}, of at most {limit}. `cache prune --frames` removes them."
+        )
     for name, model in about["by_model"].items():
         odd = [f"{calls:,} {status}" for status, calls in model["statuses"].items() if calls and status != "complete"]
         if odd:
@@ -31,8 +36,8 @@ def holdings_table(title: str, about: Json) -> Table:
 
 def _row(name: str, sums: Json, total_usd: float | None) -> list[str | Cell]:
     cost = Cell(None, "-") if sums["usd"] is None else dollars(sums["usd"], total_usd)
-    return [name, count(sums["calls"]), _size(sums["bytes"]), sums["first"], sums["last"], cost]
+    return [name, count(sums["calls"]), size_cell(sums["bytes"]), sums["first"], sums["last"], cost]
 
 
-def _size(size: int) -> Cell:
+def size_cell(size: int) -> Cell:
     return memory(size) if size >= 10**6 else Cell(size, f"{size / 1000:,.0f} kB")

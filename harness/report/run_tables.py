@@ -3,12 +3,13 @@
 from egoqa.cache.keys import Json
 from egoqa.harness.core.plural import counted
 from egoqa.harness.core.settings import changed_settings
+from egoqa.harness.core.sizes import size_text
 from egoqa.harness.report.blind import blind_tables
 from egoqa.harness.report.evidence import evidence_tables
 from egoqa.harness.report.measures import METRIC_LABELS
 from egoqa.harness.report.table import Cell, Table, count, dollars, duration, memory, number, percent, span
 from egoqa.harness.report.usage import TOKEN_KINDS
-from egoqa.harness.runs.record import STATUSES
+from egoqa.harness.runs.record import STATUSES, FramesShown
 
 _COSTS = {
     "input": "Input",
@@ -18,6 +19,7 @@ _COSTS = {
     "cache_creation": "Create",
     "storage": "Store",
 }
+_SIZES_NAMED = 2
 _Row = list[str | Cell]
 
 
@@ -60,16 +62,26 @@ def settings_table(summary: Json) -> Table:
     adapter = f" + adapter {summary['adapter']}" if summary["adapter"] else ""
     rows += [["model", settings["model"] + adapter], ["method", settings["method"]]]
     shown = changed_settings(settings)
-    shown |= {"timestamps": settings["timestamps"], "max_frames": settings["max_frames"] or "all"}
+    rows += [["frames", _frames_text(summary["frames"])]] if summary["frames"] else []
+    shown |= {"timestamps": settings["timestamps"]}
     shown["support_frames"] = settings["support_frames"] or "all"
     hidden = {"task", "split", "model", "method"}
     hidden |= {"support_frames", "support_size"} if not summary["uses_support"] else set()
-    hidden |= {"max_pixels"} if settings["resolution"] else {"video_input"}
+    hidden |= {"max_pixels"} if settings["resolution"] else set()
+    hidden |= {"video_input"} if settings["video_input"] == "images" else set()
     for name in settings:
         if name in shown and name not in hidden:
             value = shown[name]
             rows.append([name.replace("_", " "), ", ".join(value) if isinstance(value, list) else str(value)])
     return Table("Run", ["Setting", "Value"], rows, summary["remarks"])
+
+
+def _frames_text(frames: FramesShown) -> str:
+    least, most, sizes = frames["least"], frames["most"], [*map(size_text, frames["sizes"])]
+    if len(sizes) > _SIZES_NAMED + 1:
+        sizes[_SIZES_NAMED:] = [f"{len(sizes) - _SIZES_NAMED} other sizes"]
+    text = f"{least if least == most else f'{least} to {most}'} a question, of {' or '.join(sizes)}"
+    return f"{text}, before the model's own resizing" if frames["local"] else text
 
 
 def usage_tables(summary: Json, estimated: bool = False) -> list[Table]:

@@ -30,6 +30,7 @@ def summarize(run: Run, by: str = "domain") -> Json:
         "adapter": header.adapter,
         "uses_support": header.uses_support or bool(run.support),
         "predictions_from": header.predictions_from,
+        "frames": header.frames,
         "open_ended": header.open_ended,
         "complete": run.complete,
         "failed_stages": run.failed_stages,

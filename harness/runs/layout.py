@@ -13,7 +13,7 @@ from egoqa.harness.core.phases import Phase
 from egoqa.harness.runs.dialogue import Dialogue
 from egoqa.harness.runs.record import Call
 
-FORMAT = 2
+FORMAT = 3
 HEADER = "run.json"
 SAMPLES = "samples.jsonl"
 SUPPORT = "support.jsonl"

@@ -15,6 +15,7 @@ from egoqa.harness.core.chat import Decoding
 from egoqa.harness.core.files import decode, parse_json, parse_line, read_bytes, user_path
 from egoqa.harness.core.sample import Sample
 from egoqa.harness.core.settings import Settings
+from egoqa.harness.core.sizes import side_within
 from egoqa.harness.prompting.orders import shuffle_numbers
 from egoqa.harness.prompting.templates import check_templates
 from egoqa.harness.runs import layout
@@ -68,7 +69,17 @@ def read_run(folder: str | os.PathLike[str]) -> Run:
         folder=folder,
         edited=tuple(edited),
     )
-    return with_all_records(run)
+    return with_all_records(_with_square_default(run))
+
+
+def _with_square_default(run: Run) -> Run:
+    """Run formats 1 and 2 stretched a video's frames to a square also where they recorded no --resolution."""
+    header, settings = run.header, run.header.settings
+    if header.frame_rules > 1 or header.predictions_from or settings["resolution"] is not None:
+        return run
+    if not any(sample.clip and sample.clip.digest for sample in (*run.samples, *run.support)):
+        return run
+    return replace(run, header=replace(header, settings=settings | {"resolution": side_within(settings["max_pixels"])}))
 
 
 def with_all_records(run: Run) -> Run:
@@ -89,6 +100,8 @@ def _header(path: Path, value: Json) -> Header:
         raise EgoqaError(f"{path}: run format {found} is newer than {layout.FORMAT}; upgrade egoqa")
     if found == 1:  # it did not record this, and these were its methods with examples
         value["uses_support"] = value["settings"]["method"] in ("icl", "rd")
+    if found < 3:
+        value["frame_rules"] = 1
     header = convert(value, Header)
     check_templates(header.templates, path)
     for model in header.side_models:

@@ -11,6 +11,7 @@ from egoqa.harness.core.chat import Request, Response
 from egoqa.harness.core.phases import Phase
 from egoqa.harness.core.plural import counted
 from egoqa.harness.core.sample import Sample
+from egoqa.harness.core.sizes import Size
 from egoqa.harness.runs.dialogue import Dialogue
 
 Status = Literal["answered", "unparsed", "truncated", "blocked", "error"]
@@ -51,6 +52,15 @@ class Shown:
     length: float  # of the video, or of its span
     evidence: tuple[float, float] | None = None  # the interval that shows the answer
     hits: int | None = None  # how many of the frames are on screen during it
+
+
+class FramesShown(TypedDict):
+    """How many frames a question shows, and at what sizes."""
+
+    least: int
+    most: int
+    sizes: list[Size]  # the most common first
+    local: bool  # a local model's processor resizes them once more
 
 
 class Blind(TypedDict):
@@ -125,6 +135,8 @@ class Header:
     trained_on: list[str] = field(default_factory=list)  # ids of questions that the model was trained on
     damaged: dict[str, str] = field(default_factory=dict)  # by id, why a question's media could not be read
     lengths: dict[str, float] = field(default_factory=dict)  # by id, a video's seconds, for --frames-by time
+    frames: FramesShown | None = None
+    frame_rules: int = field(default=2, compare=False)  # 1 where the frames were chosen as in run formats 1 and 2
     blind: Blind | None = None
     replaced_answers: dict[str, list[str]] = field(default_factory=dict)  # by id, the references that it first had
     command: str = ""  # that made the run, without paths, addresses or keys
@@ -175,10 +187,11 @@ class Run:
         return f"<Run of {settings['task']} by {source}: {counted(len(self.samples), 'question')}, {state}>"
 
     def annotated_like(self, saved: "Run") -> "Run":
-        """With the frame times and blind baselines of `saved`, which cannot be made again without the data."""
+        """With the frames' times and sizes and the blind baselines of `saved`, which only the data could give."""
         pairs = zip(self.records, saved.records, strict=True)
         records = [replace(new, shown=old.shown, blind=old.blind) for new, old in pairs]
-        return replace(self, header=replace(self.header, blind=saved.header.blind), records=records)
+        header = replace(self.header, blind=saved.header.blind, frames=saved.header.frames)
+        return replace(self, header=header, records=records)
 
     @property
     def complete(self) -> bool:

@@ -6,14 +6,15 @@ from dataclasses import replace
 from msgspec import convert
 
 from egoqa.cache.keys import Json
-from egoqa.harness.core.chat import Decoding, Request, Video, say
+from egoqa.harness.core.chat import Decoding, Request, say
 from egoqa.harness.core.phases import Phase
 from egoqa.harness.core.sample import Sample
+from egoqa.harness.core.sizes import SQUARE_SIDE
 from egoqa.harness.models.base import Failure
 from egoqa.harness.models.ledger import Ask, Ledger, ModelRef, Reply
 from egoqa.harness.models.metrics import metric_request
 from egoqa.harness.parsing import parse_verdict
-from egoqa.harness.prompting.frames import VIDEO_SIDE
+from egoqa.harness.prompting.frames import FramePlan
 from egoqa.harness.prompting.prompter import Prompter
 from egoqa.harness.runs.record import Record, Run
 from egoqa.harness.scoring.readers import with_readings
@@ -74,7 +75,9 @@ def _judge_ask(judge: Json, sample: Sample, record: Record, prompts: Prompter) -
     values["case"] = json.dumps(case | {"prediction": record.prediction}, ensure_ascii=False)
     scopes = judge["model"], judge["model"].partition("/")[0]
     frames, clip = prompts.task.judge_frames, sample.clip
-    video = [Video(clip.digest, frames, VIDEO_SIDE, path=clip.path, span=clip.span)] if frames and clip else []
+    # A predictions file has no frame settings of its own.
+    square = prompts.settings.with_defaults({"resolution": prompts.task.defaults.get("resolution")}).resolution
+    video = [FramePlan(square=SQUARE_SIDE if square else None).video(clip, frames)] if frames and clip else []
     system = [say("system", text)] if (text := prompts.render("judge_system", *scopes)) else []
     messages = (*system, say("user", *video, prompts.render("judge", *scopes, **values)))
     request = Request(messages, convert(judge["decoding"], Decoding), shared=len(system))

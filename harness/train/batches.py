@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
+from egoqa.cache.frames import FrameStore
 from egoqa.errors import EgoqaError
 from egoqa.harness.models.hf.encoding import Encoded, PromptEncoder
 from egoqa.harness.models.hf.frames import Reader, Turn
@@ -23,11 +24,13 @@ class Pass(NamedTuple):
 
 
 class Batches:
-    def __init__(self, schedule: TrainingSchedule, encoder: PromptEncoder, rank: int, processes: int) -> None:
+    def __init__(
+        self, schedule: TrainingSchedule, encoder: PromptEncoder, store: FrameStore, rank: int, processes: int
+    ) -> None:
         self._schedule, self._encoder, self._rank, self._processes = schedule, encoder, rank, processes
         self._batches = lru_cache(2)(schedule.batches)
         self.passes = lru_cache(2 + _AHEAD)(self._passes)
-        self._reader = Reader(encoder.geometry)
+        self._reader = Reader(encoder.geometry, store)
         self._stream: Iterator[list[Turn] | EgoqaError] = iter(())
         self._next: int | None = None
 

@@ -22,11 +22,8 @@ class Draw(NamedTuple):
 
 class Sampler:
     def __init__(self, samples: Sequence[Sample]) -> None:
-        from egoqa.harness.media.video import duration
-
         # One file can have two names, so files count by their content.
         self._clips = {(s.clip.digest, s.clip.span): (s.video, s.clip) for s in samples if s.clip}
-        self._lengths = {clip.digest: duration(clip.path) for _, clip in self._clips.values()}
 
     def draw(self, sample: Sample, count: int, random: Random) -> Draw | None:
         """Half of the negatives from the same video and half from others; all of one kind where the other is lacking.
@@ -53,7 +50,7 @@ class Sampler:
     def _bounds(self, clip: Clip) -> Span:
         """The seconds of the file that count as this clip."""
         first, last = clip.span or (0.0, math.inf)
-        return max(0.0, first), min(self._lengths[clip.digest], last)
+        return max(0.0, first), min(clip.facts.file_seconds if clip.facts else 0.0, last)
 
 
 def _within(span: Span, wanted: float, random: Random) -> Span:

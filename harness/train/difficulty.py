@@ -51,7 +51,7 @@ def _measure(plan: TrainingPlan, device: str, chats: Sequence[Chat]) -> Iterator
         plan.model.provider.spec.name, revision=identity.get("commit"), dtype=identity["dtype"], device=device
     )
     encoder = PromptEncoder(loaded)
-    with closing(Reader(encoder.geometry)) as reader:
+    with closing(Reader(encoder.geometry, plan.model.store.frames)) as reader:
         for turns in reader.stream(chats, _AHEAD):
             if isinstance(turns, EgoqaError):
                 raise turns

@@ -93,7 +93,7 @@ def _fit(plan: TrainingPlan, folder: Folder, checkpoint: Path | None, watcher: W
             loss = fmean(entry["loss"] for entry in history[-schedule.steps_per_epoch :])
             watcher.note(f"Epoch {epoch} of {recipe.epochs}: loss {loss:.4f}")
 
-    trainer = ScheduledTrainer(model, loaded, schedule, args, on_step, on_save)
+    trainer = ScheduledTrainer(model, loaded, schedule, plan.model.store.frames, args, on_step, on_save)
     if recipe.fsdp and not trainer.is_fsdp_enabled:
         raise EgoqaError("--fsdp needs GPUs; without it, processes on the CPU each hold the whole model")
     trainer.accelerator.wait_for_everyone()  # every process has looked at the folder before it changes

@@ -14,6 +14,7 @@ def check_lengths(schedule: TrainingSchedule, loaded: Loaded, watcher: Watcher) 
     asked = schedule.recipe.max_length
     if not (limit := min(filter(None, (asked, loaded.context)), default=None)):
         return
+    square = schedule.forms[0].prompts.frame_plan.square
     encoder, problems = PromptEncoder(loaded), []
     counter = TokenCounter(encoder)
 
@@ -29,7 +30,7 @@ def check_lengths(schedule: TrainingSchedule, loaded: Loaded, watcher: Watcher) 
         if (length := max(measured(form.chat(index, 0)) for form in schedule.forms)) > limit:
             problems.append(
                 f"question {sample.id} has {length:,} tokens and {bound}; "
-                f"lower --max-frames or {'--resolution' if sample.clip else '--max-pixels'}"
+                f"lower --max-frames or {'--resolution' if sample.clip and square else '--max-pixels'}"
             )
         watcher.advance()
     watcher.end()

@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 from egoqa.cache.keys import Json, digest
 from egoqa.cache.store import Store
 from egoqa.errors import EgoqaError
-from egoqa.harness.core.sample import listed_questions
+from egoqa.harness.core.sample import Sample, listed_questions
 from egoqa.harness.core.settings import Settings, changed_settings
+from egoqa.harness.core.sizes import side_within
 from egoqa.harness.core.task import Task
 from egoqa.harness.core.watcher import Watcher
 from egoqa.harness.data.splits import source_for
@@ -36,8 +37,10 @@ class TrainingPlan:
 
 
 def plan_training(
-    task: Task, partner: Task | None, given: Settings, recipe: Recipe, store: Store, watcher: Watcher, online: bool
-) -> TrainingPlan:
+    task: Task, partner: Task | None, given: Settings, recipe: Recipe, store: Store, watcher: Watcher, online: bool,
+    square_by_default: bool = False,
+) -> TrainingPlan:  # fmt: skip
+    """`square_by_default` plans it as egoqa did when it wrote run formats 1 and 2."""
     given = replace(given, task=task.name, split=trainable_split(task, given.split))
     if not provider_class(given.model).trainable:
         raise EgoqaError(f"only local models can be trained: give --model hf/NAME or hf/FOLDER, not {given.model!r}")
@@ -47,12 +50,13 @@ def plan_training(
     settings = resolved(task, provider, given, protocol)
     _refuse_pointless(task, partner, settings, recipe)
     overrides = replaced_templates(protocol, given)
-    prompts, source = Prompter(task, settings, overrides), source_for(task, settings)
+    side = settings.resolution or (side_within(settings.max_pixels) if square_by_default else None)
+    prompts, source = Prompter(task, settings, overrides).using(resolution=side), source_for(task, settings)
     samples = read_questions(prompts, source, store, watcher)
     forms = [Form(prompts, samples)]
     if partner:
         # The partner keeps its own wording, but sees the same frames.
-        theirs = replace(settings, shuffles=resolved(partner, provider, given).shuffles)
+        theirs = replace(prompts.settings, shuffles=resolved(partner, provider, given).shuffles)
         wording = protocol_of(partner, provider, given, training=True).templates
         questions = other_form(partner, source, settings.split or "", samples)
         forms.append(Form(Prompter(partner, theirs, wording), questions))
@@ -70,7 +74,7 @@ def plan_training(
         "recipe": recipe.recorded(),
         "seed": settings.seed,
         "settings": _decisive_settings(settings),
-        "data_digest": digest([sample.to_json() for form in forms for sample in form.samples]),
+        "data_digest": digest([_as_read(sample).to_json() for form in forms for sample in form.samples]),
         "prompts_digest": digest(chats),
     }
     record = {
@@ -116,6 +120,11 @@ def vetted(plan: TrainingPlan, watcher: Watcher) -> TrainingPlan:
     if recipe.effective_batch % processes.count():
         remarks.append(f"--effective-batch {recipe.effective_batch} leaves some of {processes.count()} processes idle.")
     return replace(plan, record=plan.record | {"remarks": remarks})
+
+
+def _as_read(sample: Sample) -> Sample:
+    """Without what was measured of its clip, which follows from the file."""
+    return replace(sample, clip=sample.clip and sample.clip._replace(facts=None))
 
 
 def _decisive_settings(settings: Settings) -> Json:

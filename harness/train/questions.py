@@ -11,6 +11,7 @@ from egoqa.harness.core.task import Source, Task
 from egoqa.harness.core.watcher import Watcher
 from egoqa.harness.data.question_types import typed
 from egoqa.harness.data.splits import load_split, read_split, select
+from egoqa.harness.media.findings import report_findings
 from egoqa.harness.media.inventory import unreadable, with_digests
 from egoqa.harness.prompting.oracle import with_frames
 from egoqa.harness.prompting.prompter import Prompter
@@ -41,6 +42,7 @@ def read_questions(prompts: Prompter, source: Source, store: Store, watcher: Wat
             source.problems.append(f"{unlabelled[0].origin}: no question has an answer to train on")
     if settings.video != "none":
         samples = with_digests(samples, store, source.problems, watcher)
+        report_findings(samples, task, source)
     if source.problems:
         raise InputError(list(dict.fromkeys(source.problems)))
     if "oracle" in settings.video and not (samples := with_frames(samples, prompts, source, "training")):

@@ -95,13 +95,16 @@ class TrainingSchedule:
         return [contrast, *answers] if contrast else answers
 
     def contrast(self, index: int, epoch: int) -> Term | None:
+        from egoqa.harness.media.video_facts import measure
+
         sample = self.samples[index]
         draw = self._sampler.draw(sample, self.recipe.negatives, Random(digest([self.seed, epoch, sample.id])))
         if draw is None:
             return None
         answer = dict(zip(sample.letters, sample.options, strict=True)).get(sample.answer or "", sample.answer)
         anchor = say("user", f"{sample.question}\n{answer}")
-        shown = [self._clips.media(replace(sample, clip=clip)) for clip in (draw.positive, *draw.negatives)]
+        clips = draw.positive, *(clip._replace(facts=measure(clip)) for clip in draw.negatives)
+        shown = [self._clips.media(replace(sample, clip=clip)) for clip in clips]
         return Term(CONTRAST, self.recipe.contrastive_weight, ((anchor,), *((say("user", *parts),) for parts in shown)))
 
     def noise(self, index: int, epoch: int) -> int:

@@ -16,6 +16,7 @@ from accelerate.utils import gather_object
 from torch.utils.data import DataLoader
 from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArguments
 
+from egoqa.cache.frames import FrameStore
 from egoqa.cache.keys import Json
 from egoqa.errors import EgoqaError
 from egoqa.harness.models.hf.encoding import Encoded, PromptEncoder
@@ -26,7 +27,7 @@ from egoqa.harness.train.losses import answer_loss, contrast_loss, cosines
 from egoqa.harness.train.recipe import Recipe
 from egoqa.harness.train.schedule import CONTRAST, TrainingSchedule
 
-SMALLER = "lower --max-frames, --max-pixels (--resolution for a video), or use --tune lora or --fsdp"
+SMALLER = "lower --max-frames, --max-pixels (or --resolution), or use --tune lora or --fsdp"
 
 _PATIENCE = 6 * 3600  # seconds; with a cache of its own, one machine may measure difficulties while another waits
 
@@ -76,6 +77,7 @@ class ScheduledTrainer(Trainer):
         model: Any,
         loaded: Loaded,
         schedule: TrainingSchedule,
+        store: FrameStore,
         args: TrainingArguments,
         on_step: Callable[[Json], None],
         on_save: Callable[[Path, int], None],
@@ -84,7 +86,7 @@ class ScheduledTrainer(Trainer):
         super().__init__(model=model, args=args, callbacks=[_Events(self, on_step, on_save)])
         self.remove_callback(PrinterCallback)
         self.schedule, self._base = schedule, loaded.model
-        self.batches = Batches(schedule, PromptEncoder(loaded), args.process_index, args.world_size)
+        self.batches = Batches(schedule, PromptEncoder(loaded), store, args.process_index, args.world_size)
         self.terms: dict[str, float] = {}  # the last step's, each as a mean over its questions
 
     def get_train_dataloader(self) -> DataLoader[Any]:

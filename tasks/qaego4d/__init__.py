@@ -30,6 +30,7 @@ class QaEgo4D(Task):
     splits = SPLITS
     support_split = "train"
     has_cleaning = True
+    rough_times = True
     question_types: ClassVar[Mapping[str, Sequence[str]]] = {"all": TYPES}
     how_to_obtain = (
         "Sign the Ego4D licence at https://ego4d-data.org and fetch the clips with its `ego4d` tool, which puts them "

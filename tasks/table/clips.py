@@ -1,19 +1,22 @@
 """Finding the video, frame folder or image that a row names."""
 
 import os
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from egoqa.harness.core.sample import Clip, Frame
 from egoqa.harness.data.cells import BadCell
-from egoqa.harness.data.clip_names import IMAGE_SUFFIXES, bare_name, clip_key
-from egoqa.tasks.table.layout import LAYOUT_FILE
+from egoqa.harness.data.clip_names import bare_name, clip_key, is_image
+from egoqa.harness.media.findings import overrun
+from egoqa.tasks.table.frame_folders import entries, frames_in
+from egoqa.tasks.table.layout import LAYOUT_FILE, Layout
 
 Span = tuple[float, float]
 
 _SUBFOLDERS = ("clips", "videos")
+_MAY_MOVE = (".gif", ".webp", ".png")
 
 
 class Clips:
@@ -47,28 +50,35 @@ class Clips:
         folder, name = os.path.split(place)
         if folder not in self._listings:
             self._listings[folder] = defaultdict(list)
-            for entry in _entries(folder):
+            for entry in entries(folder):
                 self._listings[folder][clip_key(entry)].append(os.path.join(folder, entry))
         return self._listings[folder].get(clip_key(name), [])
 
 
-def media_at(
-    paths: Sequence[str], span: Span | None = None, evidence: Span | None = None, fps: float | None = None
-) -> tuple[tuple[Frame, ...], Clip | None]:
-    """A sample's `frames` and `clip`, from one video, one folder of frames, or images. Raises `BadCell`."""
+class Media(NamedTuple):
+    """A sample's `frames` or `clip`, and the other files of their folder."""
+
+    frames: tuple[Frame, ...]
+    clip: Clip | None
+    unused: list[str]
+
+
+def media_at(paths: Sequence[str], layout: Layout, span: Span | None = None, evidence: Span | None = None) -> Media:
+    """From one video or animation, one folder of frames, or images. Raises `BadCell`."""
+    unused: list[str] = []
     if len(paths) == 1 and os.path.isdir(paths[0]):
-        paths = _images_in(paths[0])
-    elif len(paths) == 1 and not _is_image(paths[0]):
-        return (), Clip(paths[0], evidence, span=span)
-    elif not all(map(_is_image, paths)):
+        paths, unused = frames_in(paths[0], layout.frames)
+    if len(paths) == 1 and _moves(paths[0]):
+        return Media((), Clip(paths[0], evidence, span=span), unused)
+    if not all(map(is_image, paths)):
         raise BadCell("only images can be listed together as one clip")
     if evidence:
         raise BadCell("evidence_start and evidence_end need a video, and this row has images")
-    if span and not fps:
+    if span and not layout.fps:
         raise BadCell(f"start and end need the images' rate; give it as `fps` in {LAYOUT_FILE}")
-    rate = fps or 1.0
+    rate = layout.fps or 1.0
     shown = _within(paths, span, rate) if span else paths
-    return tuple(Frame(path, number / rate) for number, path in enumerate(shown)), None
+    return Media(tuple(Frame(path, number / rate) for number, path in enumerate(shown)), None, unused)
 
 
 def _within(paths: Sequence[str], span: Span, rate: float) -> list[str]:
@@ -78,27 +88,14 @@ def _within(paths: Sequence[str], span: Span, rate: float) -> list[str]:
     on_screen = [path for number, path in enumerate(paths) if number / rate <= start < (number + 1) / rate]
     if not begun and not on_screen:
         raise BadCell(f"the images last {len(paths) / rate:g} s, and none of them lies between start and end")
+    if cause := overrun(end, len(paths) / rate, slack=1 / rate):
+        raise BadCell(cause)
     return begun or on_screen
 
 
-def _is_image(path: str) -> bool:
-    return path.lower().endswith(IMAGE_SUFFIXES)
+def _moves(path: str) -> bool:
+    if path.lower().endswith(_MAY_MOVE):
+        from egoqa.harness.media.animation import is_animation
 
-
-def _images_in(folder: str) -> list[str]:
-    """In the order of their numbers: frame_2 comes before frame_10."""
-
-    def natural(name: str) -> list[str | float]:
-        parts = re.split(r"([0-9]+(?:\.[0-9]+)?)", bare_name(name).casefold())
-        return [float(part) if position % 2 else part for position, part in enumerate(parts)]
-
-    if not (names := sorted(filter(_is_image, _entries(folder)), key=natural)):
-        raise BadCell(f"the folder {folder} holds no images")
-    return [os.path.join(folder, name) for name in names]
-
-
-def _entries(folder: str) -> list[str]:
-    try:
-        return sorted(name for name in os.listdir(folder) if not name.startswith("."))
-    except (OSError, ValueError):
-        return []
+        return is_animation(path)
+    return not is_image(path)

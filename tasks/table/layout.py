@@ -43,6 +43,7 @@ class Layout(Struct, frozen=True, forbid_unknown_fields=True):
     clips: str | None = None
     answers: Form | None = None  # None takes a letter or an option's text
     fps: Annotated[float, Meta(gt=0, le=10_000)] | None = None  # of the images in a frame folder
+    frames: str | None = None  # a pattern such as "*-rgb.png", for the files to show of a frame folder
 
 
 def find_table(source: Source, split: str) -> tuple[Path, Layout, list[Path]]:

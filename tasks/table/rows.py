@@ -1,19 +1,21 @@
 """From a table's rows to samples."""
 
 import os
+from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 from egoqa.cache.keys import digest
 from egoqa.errors import EgoqaError
-from egoqa.harness.core.sample import LETTERS, Sample
+from egoqa.harness.core.plural import counted
+from egoqa.harness.core.sample import END_OF_CLIP, LETTERS, Sample
 from egoqa.harness.core.task import Source
 from egoqa.harness.data.cells import BadCell, as_id, as_seconds, as_text, column_name, decimal_marks, folded, is_blank
 from egoqa.harness.data.choices import Form, listed_options, named_by, whole_number, without_labels
-from egoqa.harness.data.clip_names import bare_name, public_name
+from egoqa.harness.data.clip_names import bare_name, clip_key, public_name
 from egoqa.harness.data.tables import DataTable, NoHeader, Row, read_data_table
 from egoqa.tasks.table.clips import Clips, Span, media_at
 from egoqa.tasks.table.columns import ADVICE, Roles, roles_of
@@ -21,7 +23,6 @@ from egoqa.tasks.table.layout import LAYOUT_FILE, Columns, Layout
 
 T = TypeVar("T")
 
-_END_OF_CLIP = 1e9  # seconds; a run folder is JSON, which has no infinity
 _TIMES = ("start", "end", "evidence_start", "evidence_end")
 
 
@@ -54,7 +55,16 @@ def read_samples(table: DataTable, layout: Layout, clips: Clips, source: Source,
             samples[sample.id] = row, sample
         except BadCell as error:
             source.problems.append(f"{table.name}: {row.place}: {error}")
-    return [sample for _, sample in samples.values()]
+    if unused := list(reader.unused):
+        example = "/".join(Path(unused[0]).parts[-2:])
+        source.remarks.append(
+            f"Not shown from the folders of frames: {counted(len(unused), 'file')}, such as {example}."
+        )
+    if layout.frames and not reader.saw_folder:
+        source.remarks.append(
+            f"`frames` in {LAYOUT_FILE} is not used, as no clip of {Path(table.name).name} is a folder."
+        )
+    return reader.with_one_name_per_video([sample for _, sample in samples.values()])
 
 
 @dataclass(frozen=True)
@@ -63,6 +73,32 @@ class _RowReader:
     layout: Layout
     clips: Clips
     decimal_marks: set[str]
+    unused: dict[str, None] = field(default_factory=dict)  # the paths of other files in folders of frames
+    files: dict[str, str] = field(default_factory=dict)  # by a clip's name as typed, the file or folder that it means
+
+    @property
+    def saw_folder(self) -> bool:
+        return any(map(os.path.isdir, self.files.values()))
+
+    def with_one_name_per_video(self, samples: Sequence[Sample]) -> list[Sample]:
+        """However the rows spell a file or a source video, its questions are one cluster."""
+        files = {name: self._identity(path) for name, path in self.files.items()}
+        sources = {files[s.footage]: clip_key(s.video) for s in samples if s.video != s.footage}
+        clusters = [
+            clip_key(s.video) if s.video != s.footage else sources.get(files[s.footage], files[s.footage])
+            for s in samples
+        ]
+        spellings = defaultdict(list)
+        for cluster, sample in zip(clusters, samples, strict=True):
+            spellings[cluster].append((sample.video == sample.footage, len(sample.video), sample.video))
+        names = {cluster: min(found)[2] for cluster, found in spellings.items()}
+        return [replace(sample, video=names[cluster]) for cluster, sample in zip(clusters, samples, strict=True)]
+
+    @staticmethod
+    def _identity(path: str) -> str:
+        """A run without video has no file to go by, only the name."""
+        folder, name = os.path.split(real := os.path.realpath(path))
+        return real if os.path.exists(real) else os.path.join(folder, clip_key(name))
 
     def sample(self, row: Row, open_ended: bool) -> Sample:
         question, options = self._required(row, "question", as_text), self._options(row)
@@ -71,7 +107,10 @@ class _RowReader:
         answers = self._answers(row, options)
         names = self._required(row, "clip", lambda cell: [*filter(None, map(as_id, _one_or_more(cell)))])
         footage, span = public_name(names[0]), self._span(row)
-        frames, clip = media_at([*map(self.clips.path, names)], span, self._evidence(row), self.layout.fps)
+        paths = [*map(self.clips.path, names)]
+        frames, clip, unused = media_at(paths, self.layout, span, self._evidence(row))
+        self.files[footage] = paths[0]
+        self.unused.update(dict.fromkeys(unused))
         name = self._required(row, "id", as_id) if self.roles["id"] else as_id(row.key)
         name = name or _id_from_content(names, span, question, options)
         if options and open_ended:
@@ -144,7 +183,7 @@ class _RowReader:
     def _span(self, row: Row) -> Span | None:
         start, end = self._times(row, "start", "end")
         if end is None:
-            return (start, _END_OF_CLIP) if start else None
+            return (start, END_OF_CLIP) if start else None
         return start or 0.0, end
 
     def _evidence(self, row: Row) -> Span | None:

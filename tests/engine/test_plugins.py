@@ -124,7 +124,7 @@ def test_a_task_brings_its_own_parser_and_scorer(installed):
 
 
 def test_a_dialogue_budget_counts_a_clips_frames_at_their_size(installed, run, server):
-    made = run("own", data=".", method="rd", support_frames=2, dialogue_tokens=1000, limit=1)
+    made = run("own", data=".", method="rd", support_frames=2, dialogue_tokens=1000, limit=1, resolution=336)
     assert made.header.frame_tokens < 150
     assert prompt_text(server.bodies[-1]).count("<image>") == 2 * 2 + 32
 

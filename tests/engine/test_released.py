@@ -45,8 +45,9 @@ def test_a_run_replays_and_can_be_compared(name):
 
 @pytest.mark.parametrize("name", RUNS)
 def test_the_cache_alone_gives_the_same_run(name):
-    again = api.run(**RUNS[name], out="again")
-    assert again.records == api.read_run(f"runs/{name}").records
+    saved = api.read_run(f"runs/{name}")
+    again = api.run(**RUNS[name] | {"resolution": saved.header.settings["resolution"]}, out="again")
+    assert again.records == saved.records
 
 
 @pytest.mark.parametrize("name", [*RUNS, "cut"])

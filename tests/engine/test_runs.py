@@ -201,7 +201,7 @@ def test_replay_shows_what_changed_in_a_prompt(run, egoqa, monkeypatch):
         ("records.jsonl", '"verdicts":{}', '"verdicts":{"j":{}}', "line 1: damaged: 'status' is missing"),
         ("records.jsonl", '"order":null', '"order":[9]', "does not fit its options"),
         ("run.json", '"model": "openai/stand-in"', '"model": "openai/gpt-6"', "replies are from openai/stand-in"),
-        ("run.json", '"format": 2', '"format": 3', "run format 3 is newer than 2; upgrade egoqa"),
+        ("run.json", '"format": 3', '"format": 4', "run format 4 is newer than 3; upgrade egoqa"),
         ("run.json", '"seed": 0', '"seed": "x"', "run.json: --seed must be a whole number"),
     ],
 )

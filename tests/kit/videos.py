@@ -1,5 +1,7 @@
 """Drawn videos, and a tiny QaEgo4D made of them."""
 
+import base64
+import io
 import json
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
@@ -7,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import av
+import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
@@ -89,6 +92,61 @@ def write_video(
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
     return path
+
+
+def disc(size: tuple[int, int], shade: int = 0) -> Image.Image:
+    """A white circle, half as wide as the shorter side, on grey."""
+    picture, radius = Image.new("RGB", size, (shade,) * 3), min(size) // 4
+    ImageDraw.Draw(picture).circle((size[0] // 2, size[1] // 2), radius, "white")
+    return picture
+
+
+def write_hdr(path: Path, pictures: Sequence[Image.Image], curve: str, x265: str = "") -> Path:
+    """Ordinary pictures as 10-bit HEVC in BT.2020, with their white at HDR's reference white (BT.2100, BT.2408)."""
+    to_2020 = np.array([[0.6274, 0.3293, 0.0433], [0.0691, 0.9195, 0.0114], [0.0164, 0.0880, 0.8956]])
+    luma = np.array([0.2627, 0.6780, 0.0593])
+    with av.open(str(path), "w") as container:
+        stream: Any = container.add_stream("libx265", 10, {"x265-params": f"log-level=none:pools=none:{x265}"})
+        stream.width, stream.height, stream.pix_fmt = *pictures[0].size, "yuv420p10le"
+        tags = stream.codec_context
+        tags.color_trc, tags.color_primaries, tags.colorspace, tags.color_range = {"pq": 16, "hlg": 18}[curve], 9, 9, 1
+        for picture in pictures:
+            nits = 203 * (np.asarray(picture) / 255) ** 2.4 @ to_2020.T + 1e-6
+            if curve == "pq":
+                light = (nits / 10000) ** 0.1593017578125
+                signal = ((0.8359375 + 18.8515625 * light) / (1 + 18.6875 * light)) ** 78.84375
+            else:
+                scene = nits / 1000 * (nits @ luma / 1000)[..., None] ** (-0.2 / 1.2)
+                bright = 0.17883277 * np.log(np.maximum(12 * scene - 0.28466892, 1e-9)) + 0.55991073
+                signal = np.where(scene <= 1 / 12, np.sqrt(3 * scene), bright)
+            y = signal @ luma
+            planes = 64 + 876 * y, 512 + 896 * (signal[..., 2] - y) / 1.8814, 512 + 896 * (signal[..., 0] - y) / 1.4746
+            frame = av.VideoFrame(*picture.size, "yuv444p10le")
+            for plane, values in zip(frame.planes, planes, strict=True):
+                plane.update(np.pad(values.round(), ((0, 0), (0, plane.line_size // 2 - picture.width))).astype("<u2"))
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+    return path
+
+
+def write_tracks(path: Path, *tracks: tuple[str, int, int, bool]) -> Path:
+    """Each track has a colour, a side, a number of frames, and whether it is marked as the default."""
+    with av.open(str(path), "w") as container:
+        streams: list[Any] = [container.add_stream("mpeg4", 10, width=side, height=side) for _, side, *_ in tracks]
+        for stream, (*_, default) in zip(streams, tracks, strict=True):
+            stream.disposition = int(default)
+        for stream, (colour, side, count, _) in zip(streams, tracks, strict=True):
+            for _ in range(count):
+                container.mux(stream.encode(av.VideoFrame.from_image(Image.new("RGB", (side, side), colour))))
+            container.mux(stream.encode())
+    return path
+
+
+def pictures_in(body: dict[str, Any]) -> list[Image.Image]:
+    """The frames of a chat completion's last message, as the server got them."""
+    content = body["messages"][-1]["content"]
+    urls = [part["image_url"]["url"] for part in content if "image_url" in part]
+    return [Image.open(io.BytesIO(base64.b64decode(url.partition(",")[2]))) for url in urls]
 
 
 def write_qaego4d(folder: Path, form: str = "groundvqa", *, clips: int = 2, videos: bool = True) -> Path:

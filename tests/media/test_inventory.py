@@ -1,9 +1,9 @@
 from PIL import Image as Pillow
 
-from egoqa.harness.core.chat import Image, Video
+from egoqa.harness.core.chat import Image
 from egoqa.harness.core.sample import Clip, Frame, Sample
 from egoqa.harness.core.watcher import Watcher
-from egoqa.harness.media.inventory import fault_messages, hash_media, undecodable
+from egoqa.harness.media.inventory import fault_messages, hash_media, measure_clips, undecodable
 
 
 def test_faults_are_given_by_path_with_causes_that_name_no_path(tmp_path):
@@ -22,7 +22,7 @@ def test_faults_are_given_by_path_with_causes_that_name_no_path(tmp_path):
     assert [bool(frame.digest) for sample in hashed for frame in sample.frames] == [True, True, False]
     assert fault_messages(missing, samples) == [f"{gone}: No such file or directory (question 2)"]
 
-    parts = [*(Image(frame.digest, None, frame.path) for frame in hashed[0].frames), Video("", 1, 16, path=clip)]
-    damaged = undecodable(parts, Watcher())
+    damaged = undecodable([Image(frame.digest, None, frame.path) for frame in hashed[0].frames], Watcher())
+    damaged |= measure_clips(hashed, None, Watcher())[1]
     assert list(damaged) == [cut, clip]
     assert not any(str(tmp_path) in cause for cause in damaged.values())

@@ -10,8 +10,13 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from egoqa.cache.frames import FrameStore
+from egoqa.harness.core.sample import Clip
 from egoqa.harness.media import video as videos
-from egoqa.harness.media.video import NoFrames, as_images, check_video, duration, read_frames
+from egoqa.harness.media.inventory import frameless
+from egoqa.harness.media.video import as_images, read_frames
+from egoqa.harness.media.video_facts import measure
+from egoqa.harness.media.video_timeline import NoFrames
 from kit.videos import numbered, real_clip, video_part, write_video
 
 UNEVEN = list(accumulate([0, *[0.02, 0.1, 0.033, 0.7, 0.05] * 12]))[:60]
@@ -70,9 +75,8 @@ def clip(tmp_path_factory):
 
 @pytest.fixture
 def decodes(monkeypatch):
-    """The ticks of every decode, starting from nothing kept."""
+    """The ticks of every decode."""
     calls, real = [], videos.decode
-    monkeypatch.setattr(videos, "_spill", videos.Spill(1 << 24))
     monkeypatch.setattr(videos, "decode", lambda *args: calls.append(set(args[2])) or real(*args))
     return calls
 
@@ -82,7 +86,7 @@ def test_seeking_equals_a_sequential_decode(tmp_path, name):
     path = write_video(tmp_path / name, **KINDS[name])
     # A size of its own for each count, so that no frame comes from an earlier decode.
     for size, count in enumerate((1, 7, 23, 2000), 24):
-        every, length = decoded_through(path, size), duration(str(path))
+        every, length = decoded_through(path, size), measure(Clip(str(path))).file_seconds
         middles = [length * (part + 0.5) / count for part in range(count)]
         expected = [next(frame for frame in reversed(every) if frame[0] <= middle + 1e-6) for middle in middles]
         assert plain(read_frames(video_part(path, count, size))) == expected
@@ -101,7 +105,7 @@ def test_seeking_equals_a_sequential_decode_of_real_footage(name):
 @pytest.mark.parametrize("name", ["b-frames.mp4", "late-start.mp4", "late-start.mkv", "sound-first.mp4"])
 def test_times_count_from_the_first_frame(tmp_path, name):
     path = write_video(tmp_path / name, **KINDS[name])
-    assert duration(str(path)) == pytest.approx(6.0)
+    assert measure(Clip(str(path))).file_seconds == pytest.approx(6.0)
     assert times(path, 3) == [1.0, 3.0, 5.0]
 
 
@@ -175,9 +179,10 @@ def test_intervals(clip, window, outside, expected):
     ],
 )
 def test_a_request_with_no_frame_to_take_is_named(clip, window, outside, message):
-    for step in (check_video, read_frames):
-        with pytest.raises(NoFrames, match=f"clip.mp4: .*{message}"):
-            step(video_part(clip, window=window, outside=outside))
+    part = video_part(clip, window=window, outside=outside)
+    assert message in frameless(part)
+    with pytest.raises(NoFrames, match=f"clip.mp4: .*{message}"):
+        read_frames(part)
 
 
 def test_oracle_frames_show_the_named_scene_and_the_others_never_do():
@@ -211,19 +216,18 @@ def test_timestamps_stand_before_their_frames(clip):
 def test_a_frame_is_decoded_once_however_the_questions_are_ordered(tmp_path, decodes):
     paths = [write_video(tmp_path / f"{n}.mp4", [numbered(n + i) for i in range(8)]) for n in range(5)]
     parts = [video_part(path) for path in paths]
-    for part in parts:
-        check_video(part)
-    assert not decodes
+    store = FrameStore(tmp_path)
     with ThreadPoolExecutor(8) as pool:
-        results = list(pool.map(lambda part: plain(read_frames(part)), parts * 6))
+        results = list(pool.map(lambda part: plain(read_frames(part, store)), parts * 6))
     assert results == results[:5] * 6
     assert len(decodes) == 5
-    read_frames(video_part(paths[0], 8))
+    read_frames(video_part(paths[0], 8), store)
     assert len(decodes[-1]) == 4
 
 
-def test_a_caller_cannot_spoil_a_kept_frame(clip, decodes):
-    first = read_frames(video_part(clip))
+def test_a_caller_cannot_spoil_a_kept_frame(tmp_path, clip, decodes):
+    first = read_frames(video_part(clip), FrameStore(tmp_path))
     before = plain(first)
     first[0].picture.paste("black", (0, 0, 32, 32))
-    assert plain(read_frames(video_part(clip))) == before
+    assert plain(read_frames(video_part(clip), FrameStore(tmp_path))) == before
+    assert len(decodes) == 1

@@ -10,12 +10,17 @@ import pytest
 from egoqa.errors import EgoqaError
 from egoqa.harness.core import limits
 from egoqa.harness.core.chat import Video
-from egoqa.harness.media.video import NoFrames, check_video, read_frames
+from egoqa.harness.core.sample import Clip
+from egoqa.harness.core.watcher import Watcher
+from egoqa.harness.media.inventory import undecodable
+from egoqa.harness.media.video import read_frames
+from egoqa.harness.media.video_facts import measure
+from egoqa.harness.media.video_timeline import NoFrames
 from kit.videos import numbered, video_part, write_video
 
 
 def refused(part, message):
-    for step in (check_video, read_frames):
+    for step in (lambda part: measure(Clip(part.path)), read_frames):
         with pytest.raises(EgoqaError, match=message) as caught:
             step(part)
         assert part.path in str(caught.value)
@@ -72,11 +77,11 @@ def test_only_regular_files_are_opened(tmp_path):
 
 def test_limits(tmp_path, monkeypatch):
     path = write_video(tmp_path / "clip.mp4", 20)
-    refused(video_part(path, 2048, 4096), "--max-frames or --resolution")
+    assert "--max-frames or --resolution" in undecodable([video_part(path, 2048, 4096)], Watcher())[str(path)]
     monkeypatch.setattr(limits, "VIDEO_FRAMES", 10)
     refused(video_part(path), "over the limit of 10 frames")
     monkeypatch.setattr(limits, "IMAGE_PIXELS", 1000)
-    refused(video_part(path), "over the limit of 1,000 pixels")
+    refused(video_part(write_video(tmp_path / "large.mp4", 3)), "over the limit of 1,000 pixels")
 
 
 def test_a_changed_file_is_not_served_under_its_old_digest(tmp_path):

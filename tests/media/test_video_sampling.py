@@ -1,5 +1,6 @@
-"""Properties of the choice of frames, and of the ring that keeps them."""
+"""Properties of the choice of frames."""
 
+from dataclasses import replace
 from fractions import Fraction
 from itertools import accumulate, pairwise
 
@@ -8,8 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from egoqa.harness.core.chat import Video
-from egoqa.harness.media.video_spill import Spill
-from egoqa.harness.media.video_timeline import NoFrames, Timeline, choose
+from egoqa.harness.media.video_timeline import NoFrames, Timeline, allowed, choose
 
 seeded = settings(derandomize=True, max_examples=150, deadline=None, database=None)
 counts = st.integers(1, 40)
@@ -56,20 +56,15 @@ def test_at_a_constant_rate_frames_are_evenly_spaced(length, count):
 
 
 @seeded
-@given(st.lists(st.integers(1, 120), max_size=40))
-def test_the_ring_forgets_but_never_mixes_up(lengths):
-    spill, stored = Spill(100), {}
-    for key, length in enumerate(lengths):
-        stored[key] = bytes([key]) * length
-        spill.put(key, stored[key])
-        assert spill.get(key) == (stored[key] if length < 100 else None)
-        kept = {key: data for key in stored if (data := spill.get(key)) is not None}
-        assert kept.items() <= stored.items()
-        assert sum(map(len, kept.values())) <= 100
-
-
-def test_without_a_temporary_folder_nothing_is_kept(tmp_path, monkeypatch):
-    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "absent"))
-    spill = Spill(100)
-    spill.put("key", b"data")
-    assert spill.get("key") is None
+@given(timelines(), counts, st.none() | st.tuples(st.integers(0, 20), st.integers(20, 40)), st.booleans())
+def test_frames_in_their_own_shape_never_repeat(timeline, count, window, outside):
+    request = Video("", count, window=window, outside=bool(window) and outside, shape=(8, 8))
+    try:
+        every = {timeline.ticks[number] for run in allowed(timeline, request) for number in run}
+    except NoFrames:
+        return
+    chosen, square = choose(timeline, request), choose(timeline, replace(request, shape=None))
+    assert chosen == sorted(set(chosen)) and set(chosen) <= every and len(chosen) == min(count, len(every))
+    assert chosen == square or len(set(square)) < count
+    alone = [choose(timeline, replace(request, frames=1, indices=(n,), among=count)) for n in range(len(chosen))]
+    assert alone == [[tick] for tick in chosen]

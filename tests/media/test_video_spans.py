@@ -3,7 +3,8 @@
 import pytest
 
 from egoqa.errors import EgoqaError
-from egoqa.harness.media.video import NoFrames, as_images, read_frames
+from egoqa.harness.media.video import as_images, read_frames
+from egoqa.harness.media.video_timeline import NoFrames
 from kit.videos import video_part, write_video
 
 

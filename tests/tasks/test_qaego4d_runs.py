@@ -25,7 +25,6 @@ def test_a_question_with_no_frames_fails_alone(tmp_path, egoqa, monkeypatch, mod
         command += ["--video", mode, "--max-frames", 2, "--resolution", 32, "--shuffles", 1, "--yes"]
         egoqa(*command, "--out", "first", status=1)
         monkeypatch.delattr(video, "decode")  # what is cached needs no frames
-        monkeypatch.setattr(video, "_spill", None)
         egoqa(*command, "--out", "second", status=1)
     records = [json.loads(line) for line in (tmp_path / "second/records.jsonl").read_text().splitlines()]
     assert [record["status"] for record in records] == ["answered", "error", "answered"]
@@ -72,7 +71,8 @@ def test_an_example_with_no_frames_is_left_out_and_fails_no_question(run, tmp_pa
     )
     made = run("qaego4d-close", data=folder, method="icl", video="oracle", max_frames=1, resolution=32, shuffles=1)
     assert made.complete and [record.support for record in made.records[:3]] == [1, 2, 2]
-    assert "Left out of the examples" in made.header.remarks[0] and "train-clip0_0" in made.header.remarks[0]
+    late, left_out = made.header.remarks[:2]
+    assert "past the video's end" in late and "Left out of the examples" in left_out and "train-clip0_0" in left_out
 
 
 def test_a_pixel_cap_only_lowers_a_video_s_size(options, tmp_path):

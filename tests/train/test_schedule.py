@@ -3,14 +3,17 @@
 from dataclasses import replace
 from random import Random
 
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from egoqa.harness.core.sample import Clip, Sample
+from egoqa.harness.core.sample import Clip, ClipFacts, Sample
 from egoqa.harness.media.video import read_frames
 from egoqa.harness.train.clips import Sampler
 from kit.training import schedule_of
+
+
+def lasting(seconds, *samples):
+    return [replace(s, clip=s.clip._replace(facts=ClipFacts((8, 8), file_seconds=seconds))) for s in samples]
 
 
 def test_options_move_between_epochs_and_the_answer_follows(hollow, seen):
@@ -47,9 +50,8 @@ def test_negatives_never_overlap_the_interval(length, begins, lasts, count, alon
     relatives = [Sample("r", "?", video="a", clip=Clip("sibling", None, "sibling"))]
     relatives += [Sample("s", "?", video="b", clip=Clip("copy", None, "own"))]
     strangers = [] if alone else [Sample("t", "?", video="c", clip=Clip("other", None, "other"))]
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("egoqa.harness.media.video.duration", lambda path: length)
-        draw = Sampler([sample, *relatives, *strangers]).draw(sample, count, Random(seed))
+    sample, *others = lasting(length, sample, *relatives, *strangers)
+    draw = Sampler([sample, *others]).draw(sample, count, Random(seed))
     room = start >= 1.001 or end <= length - 1.001
     if draw is None:
         assert alone and not room
@@ -75,10 +77,10 @@ def test_the_frames_of_negatives_lie_outside_the_interval(hollow, seen):
         assert schedule.contrast(index, 0) != schedule.contrast(index, 1)
 
 
-def test_negatives_stay_inside_a_clip_s_span(monkeypatch):
-    monkeypatch.setattr("egoqa.harness.media.video.duration", lambda path: 100.0)
+def test_negatives_stay_inside_a_clip_s_span():
     own = Sample("q", "?", video="a", clip=Clip("own", (42.0, 44.0), "own", span=(40.0, 50.0)))
     other = Sample("r", "?", video="b", clip=Clip("other", None, "other", span=(95.0, 300.0)))
+    own, other = lasting(100.0, own, other)
     negatives = Sampler([own, other]).draw(own, 40, Random(0)).negatives
     bounds = {"own": (40, 50), "other": (95, 100)}
     assert {clip.digest for clip in negatives} == bounds.keys()

@@ -17,7 +17,7 @@ _AHEAD = 8
 class Local(Backend):
     def __init__(self, spec: ModelSpec, context: Context) -> None:
         self.model = Replica(spec, context.identity, context.store, context.notify)
-        self._reader = Reader(self.model.encoder.geometry)
+        self._reader = Reader(self.model.encoder.geometry, context.frames)
 
     def complete(self, jobs: Sequence[Job]) -> Generator[list[Result], None, None]:
         jobs = [job for group in by_prefix(jobs) for job in group]

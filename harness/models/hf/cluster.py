@@ -65,6 +65,7 @@ class Cluster(Backend):
         if ":" in (spec.device or ""):
             raise EgoqaError("Ray assigns the workers' GPUs: use --device cuda, and CUDA_VISIBLE_DEVICES to limit them")
         self._notify, self._noted = context.notify, set[str]()
+        self._frames = context.frames
         self.workers: dict[int, Worker] = {}
         self._stack = ExitStack()
         try:
@@ -101,7 +102,7 @@ class Cluster(Backend):
             if isinstance(started, str):
                 raise EgoqaError(f"on a Ray worker: {started}")
             geometry, rows, pid, notes = started
-            self.workers[number] = Worker(actor, Reader(geometry), rows, pid)
+            self.workers[number] = Worker(actor, Reader(geometry, self._frames), rows, pid)
             self._stack.callback(self.workers[number].reader.close)
             self._pass_on(notes)
 

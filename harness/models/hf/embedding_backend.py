@@ -10,6 +10,7 @@ import torch
 from torch.nn.functional import normalize
 from transformers import AutoModel, AutoProcessor
 
+from egoqa.cache.frames import FrameStore
 from egoqa.errors import EgoqaError
 from egoqa.harness.core.chat import Image, Part, Response
 from egoqa.harness.media.images import Picture, load_image
@@ -37,6 +38,7 @@ class EmbeddingBackend(Backend):
         if not all(hasattr(model, name) for name in ("get_text_features", "get_image_features")):
             raise EgoqaError(f"{spec} does not embed both texts and images; use a model such as SigLIP or CLIP")
         require_all_weights(spec.name, report)
+        self._frames = context.frames
         self._model = model.to(device).eval()
         cpu.speed_up(self._model)
 
@@ -53,7 +55,7 @@ class EmbeddingBackend(Backend):
         release_memory()
 
     def _embed(self, parts: Sequence[Part]) -> Response:
-        start, items = time.perf_counter(), _items(parts)
+        start, items = time.perf_counter(), _items(parts, self._frames)
         rows: list[str] = []
         times: list[float | None] = []
         while batch := list(islice(items, _BATCH)):
@@ -93,7 +95,7 @@ def _packed(vector: torch.Tensor) -> str:
     return b64encode(vector.numpy().astype("<f2").tobytes()).decode()
 
 
-def _items(parts: Sequence[Part]) -> Iterator[tuple[str | Picture, float | None]]:
+def _items(parts: Sequence[Part], store: FrameStore) -> Iterator[tuple[str | Picture, float | None]]:
     """Each text and picture, with its time if it is a video's frame."""
     for part in parts:
         if isinstance(part, str):
@@ -101,4 +103,4 @@ def _items(parts: Sequence[Part]) -> Iterator[tuple[str | Picture, float | None]
         elif isinstance(part, Image):
             yield load_image(part), None
         else:
-            yield from ((frame.picture, frame.time) for frame in read_frames(part))
+            yield from ((frame.picture, frame.time) for frame in read_frames(part, store))

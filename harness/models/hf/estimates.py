@@ -1,5 +1,6 @@
 """What a local model's calls will take, found before its weights are fetched. Importing this needs no torch."""
 
+import math
 from collections.abc import Sequence
 from importlib.util import find_spec
 from itertools import accumulate
@@ -68,7 +69,7 @@ class Estimates:
             return self._architecture.frame_tokens(width * height)
         # Qwen's own video input merges frames in pairs.
         frames = (part.frames + 1) // 2 if part.native and not self._architecture.fixed else part.frames
-        return frames * (self._architecture.frame_tokens(part.size**2) + len(part.stamp or "") // 2)
+        return frames * (self._architecture.frame_tokens(math.prod(part.frame_size)) + len(part.stamp or "") // 2)
 
 
 class ExactEstimates(Estimates):
@@ -102,7 +103,7 @@ class ExactEstimates(Estimates):
             self._longest = max(self._longest, int(min(context, found.input + (request.decoding.max_tokens or 0))))
         if job.phase.suits_batch_jobs:
             self._groups[request.prefix] = self._prefix_tokens(request.messages[: request.shared])
-        self._caps_pixels |= any(isinstance(part, Image) and bool(part.max_pixels) for part in request.media())
+        self._caps_pixels |= any(part.max_pixels for part in request.media())
         return found
 
     def assumption(self) -> str:

@@ -7,7 +7,7 @@ from egoqa.cache.keys import Json
 
 MAX_PIXELS = 128_000
 MAX_TOKENS = 1024
-SHORTER = "lower --max-frames, --support-frames, --max-pixels (--resolution for a video) or --dialogue-tokens"
+SHORTER = "lower --max-frames, --support-frames, --max-pixels (or --resolution) or --dialogue-tokens"
 
 # Video-LLaVA was trained on Vicuna's form, and its checkpoint ships no template.
 _VICUNA = (

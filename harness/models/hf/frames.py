@@ -6,11 +6,12 @@ from collections import ChainMap, deque
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from PIL import Image as Pillow
 
+from egoqa.cache.frames import NO_FRAMES, FrameStore
 from egoqa.errors import EgoqaError
 from egoqa.harness.core.chat import Image, Message, Role, Video
 from egoqa.harness.core.phases import Phase
@@ -59,21 +60,21 @@ class Geometry:
             columns, rows = (min(most, max(1, math.floor(side / shrink / unit))) for side in (width, height))
         return columns * unit, rows * unit
 
-    def read(self, part: Image | Video) -> Content:
+    def read(self, part: Image | Video, store: FrameStore = NO_FRAMES) -> Content:
         if isinstance(part, Image):
             picture = load_image(self._source(part))
             return [Shot(part, (self._resized(picture, self._image_size(part, picture.size)),))]
         from egoqa.harness.media.video import read_frames
 
-        frames = read_frames(part)
-        pictures = [self._resized(frame.picture, self.size(*frame.picture.size, None)) for frame in frames]
+        frames = read_frames(part, store)
+        pictures = [self._resized(frame.picture, self._video_size(part)) for frame in frames]
         return self._video(part, pictures, [frame.time for frame in frames])
 
     def blank(self, part: Image | Video) -> Content:
         """Empty pictures of the sizes that `read` would give, with nothing decoded. A video's times are made up."""
         if isinstance(part, Image):
             return [Shot(part, (_empty(self._image_size(part, image_size(self._source(part)))),))]
-        picture = _empty(self.size(part.size, part.size, None))
+        picture = _empty(self._video_size(part))
         return self._video(part, [picture] * part.frames, [_TYPICAL_SECONDS + n for n in range(part.frames)])
 
     def _source(self, image: Image) -> Image:
@@ -86,13 +87,22 @@ class Geometry:
             return fitted(size, Image("", self.most_pixels, grid=self.unit, min_pixels=self.least_pixels))
         return self.size(*size, image.max_pixels)
 
+    def _video_size(self, video: Video) -> tuple[int, int]:
+        """As for an image, the model's grid is worked out from the original's shape."""
+        return (
+            self.size(*video.shape, video.max_pixels)
+            if self.unit and video.shape
+            else self.size(*video.frame_size, None)
+        )
+
     def _video(self, video: Video, pictures: Sequence[Picture], times: Sequence[float]) -> Content:
         stamps = [video.stamp.format(time=f"{time:.1f}") for time in times] if video.stamp else []
         if video.native:
             shot = Shot(video, tuple(pictures), tuple(times))
             return [" ".join(stamps), shot] if stamps and not self.timed else [shot]
         # Named by its time, a frame is recognised in whichever selection it returns.
-        frames = [Shot((video.digest, video.size, video.span, t), (p,)) for t, p in zip(times, pictures, strict=True)]
+        source = video.digest, video.track, video.hdr, video.size, video.max_pixels, video.span
+        frames = [Shot((source, t), (p,)) for t, p in zip(times, pictures, strict=True)]
         return [item for pair in zip(stamps, frames, strict=True) for item in pair] if stamps else frames
 
     def _resized(self, picture: Picture, size: tuple[int, int]) -> Picture:
@@ -133,8 +143,8 @@ _Reading = dict[Image | Video, Future[Content]]
 class Reader:
     """Reads on other threads. What a request has in common with the one before it is not read again."""
 
-    def __init__(self, geometry: Geometry) -> None:
-        self._geometry = geometry
+    def __init__(self, geometry: Geometry, store: FrameStore) -> None:
+        self._read = partial(geometry.read, store=store)
         self._pool = ThreadPoolExecutor(min(8, os.cpu_count() or 1), "egoqa-frames")
         self._last: _Reading = {}
         self._dialogues: _Reading = {}
@@ -162,7 +172,7 @@ class Reader:
 
     def _begin(self, messages: Sequence[Message]) -> _Reading:
         begun = ChainMap(self._last, self._dialogues)
-        return {part: begun.get(part) or self._pool.submit(self._geometry.read, part) for part in media(messages)}
+        return {part: begun.get(part) or self._pool.submit(self._read, part) for part in media(messages)}
 
 
 def _finished(messages: Sequence[Message], reading: _Reading) -> list[Turn] | EgoqaError:

@@ -40,7 +40,7 @@ class HostedBackend(Backend):
         self.meter = Meter(context.budget, context.prices, str(self.spec))
         self.charges = Charges(str(self.spec), context)
         self.planner = provider.planner(context.prices)
-        self.encoder = Encoder(provider, self._uploaded)
+        self.encoder = Encoder(provider, self._uploaded, context.frames)
         self.round = Round()
         self._uploading = True
 

@@ -6,6 +6,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
+from egoqa.cache.frames import FrameStore
 from egoqa.harness.core.chat import Image, Role, Video
 from egoqa.harness.core.phases import Phase
 from egoqa.harness.media.images import encode_image, encode_picture, resized
@@ -42,9 +43,9 @@ class Turn:
 
 
 class Encoder:
-    def __init__(self, provider: Hosted, upload: Callable[[bytes], str | None]) -> None:
+    def __init__(self, provider: Hosted, upload: Callable[[bytes], str | None], store: FrameStore) -> None:
         """`upload` gives a frame's name at the service, or None if it has to go in the request."""
-        self._provider, self._upload = provider, upload
+        self._provider, self._upload, self._store = provider, upload, store
         self._kept: OrderedDict[tuple[Image | Video, str | None], tuple[list[Piece], float]] = OrderedDict()
         self._bytes = 0
         self._lock = threading.Lock()
@@ -84,7 +85,7 @@ class Encoder:
             pieces, since = self._recall(key) or (None, time.time())
             keep = keep or pieces is not None
             if pieces is None:
-                pieces = list(_encoded(part, FrameRules(self._provider.facts, resolution)))
+                pieces = list(_encoded(part, FrameRules(self._provider.facts, resolution), self._store))
             if upload_from is not None and self._provider.facts.uploads:
                 pieces = [self._uploaded(piece, upload_from) for piece in pieces]
             if keep or any(isinstance(piece, Uploaded) for piece in pieces):
@@ -112,12 +113,12 @@ def _weight(pieces: list[Piece]) -> int:
     return sum(len(piece) for piece in pieces if isinstance(piece, bytes))
 
 
-def _encoded(part: Image | Video, rules: FrameRules) -> Iterator[Piece]:
+def _encoded(part: Image | Video, rules: FrameRules, store: FrameStore) -> Iterator[Piece]:
     if isinstance(part, Image):
         yield encode_image(part, rules.kept, rules.most_bytes)
         return
     from egoqa.harness.media.video import as_images
 
-    size = rules.kept((part.size, part.size))
-    for item in as_images(part):
+    size = rules.kept(part.frame_size)
+    for item in as_images(part, store):
         yield item if isinstance(item, str) else encode_picture(resized(item, size), rules.most_bytes(size))

@@ -13,12 +13,13 @@ from egoqa.errors import EgoqaError, Stopped
 from egoqa.harness.core.addresses import is_loopback, public_url, spellings
 from egoqa.harness.core.chat import Decoding, Request, Usage
 from egoqa.harness.core.model_facts import facts_of
+from egoqa.harness.core.sizes import Size
 from egoqa.harness.models.base import Job, ModelSpec, Provider
 from egoqa.harness.models.cached import identity_note
 from egoqa.harness.models.hosted import lifecycle, listing, sharing
 from egoqa.harness.models.hosted.batch_notes import Notes
 from egoqa.harness.models.hosted.letters import NEEDED_BY
-from egoqa.harness.models.hosted.request_size import FrameRules, RequestSize, RequestSizer, Size
+from egoqa.harness.models.hosted.request_size import FrameRules, RequestSize, RequestSizer
 from egoqa.harness.models.hosted.secrets import Endpoint, key_from
 from egoqa.harness.models.hosted.size_limits import SizeLimits
 from egoqa.harness.money import prices
@@ -129,6 +130,9 @@ class Hosted(Provider):
 
     def frame_tokens(self, max_pixels: int | None, decoding: Decoding) -> int:
         return FrameRules(self.facts, decoding.media_resolution).tokens(usual_frame(max_pixels))
+
+    def sent_size(self, size: Size, decoding: Decoding) -> Size:
+        return FrameRules(self.facts, decoding.media_resolution).kept(size)
 
     def size(self, request: Request) -> RequestSize:
         return self.sizer.weigh(request.messages, request.decoding)

@@ -8,8 +8,7 @@ from dataclasses import dataclass, replace
 from egoqa.errors import EgoqaError
 from egoqa.harness.core.chat import Decoding, Image, Message, Request, Video
 from egoqa.harness.core.model_facts import Bounds, ModelFacts
-
-Size = tuple[int, int]
+from egoqa.harness.core.sizes import Size, capped
 
 _BYTES_PER_TOKEN = 4
 _MESSAGE_TOKENS = 4
@@ -103,10 +102,10 @@ class RequestSizer:
         if isinstance(part, str):
             length = len(part.encode(errors="replace"))
             return RequestSize(math.ceil(length / _BYTES_PER_TOKEN), bytes=length + 32)
-        from egoqa.harness.media.images import capped, image_size
+        from egoqa.harness.media.images import image_size
 
         if isinstance(part, Video):
-            size = capped((part.size, part.size), self._max_pixels)
+            size = capped(part.frame_size, self._max_pixels)
             stamps = self._part(part.stamp * part.frames, rules) if part.stamp else RequestSize()
             length = _on_wire(_encoded_bytes(size, rules))
             return stamps + RequestSize(0, part.frames * rules.tokens(size), part.frames, part.frames * length)

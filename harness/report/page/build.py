@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 
+from egoqa.cache.frames import NO_FRAMES, FrameStore
 from egoqa.cache.keys import Json
 from egoqa.harness.core.watcher import Watcher
 from egoqa.harness.report.comparison_names import run_names
@@ -48,6 +49,7 @@ def build_page(
     seed: int = 0,
     measure: str | None = None,
     limit: int = PAGE_BYTES,
+    store: FrameStore = NO_FRAMES,
     watcher: Watcher | None = None,
 ) -> Page:
     """`paths` gives the file for a frame's or video's digest; None leaves frames out. They fill what `limit` leaves."""
@@ -59,7 +61,7 @@ def build_page(
     media, made = prompts.media.items, Thumbnails()
     if paths and media:
         spare = limit - len(_filled(data, made)) - _NOTE_BYTES
-        made = thumbnails(media, paths, int(spare * 0.999), watcher or Watcher())
+        made = thumbnails(media, paths, int(spare * 0.999), watcher or Watcher(), store)
     notes = _frame_notes(made, paths, sum(map(frame_count, media)))
     text = _filled(data | {"frameNotes": notes}, made)
     # Faults name files on this machine, so they are told and not written into the page.

@@ -93,7 +93,7 @@ class Prompts:
         # One thumbnail serves every size at which a model saw the frame.
         if isinstance(part, Image):
             return self.media.add(part.digest, Image(part.digest))
-        return self.media.add(replace(part, size=0, native=False, stamp=None), part)
+        return self.media.add(replace(part, size=None, max_pixels=None, native=False, stamp=None), part)
 
     def _video(self, video: Video) -> Json:
         return {"media": self._media(video), "about": _about(video), "stamp": video.stamp}
@@ -109,7 +109,8 @@ def _about(video: Video) -> str:
         where = f"{'outside ' if video.outside else ''}{seconds_text(*video.window)}"
         where += " of the file" if video.span else ""
     how = "chosen" if video.indices or video.times else "evenly spaced"
-    about = f"{counted(video.frames, f'{how} frame')} from {where}, {video.size}×{video.size}"
+    width, height = video.frame_size
+    about = f"{counted(video.frames, f'{how} frame')} from {where}, {width}×{height}"
     return f"{about}, as one video" if video.native else about
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from egoqa.cache.keys import Json
-from egoqa.harness.core.chat import Image, Part, Video
+from egoqa.harness.core.chat import Image, Part
 from egoqa.harness.core.sample import Sample
-from egoqa.harness.prompting.frames import VIDEO_SIDE
+from egoqa.harness.prompting.frames import FramePlan
 from egoqa.harness.report.comparison_pairs import same_answer
 from egoqa.harness.report.comparison_questions import choices
 from egoqa.harness.report.page.figures import present
@@ -50,7 +50,7 @@ def _unasked(samples: Sequence[Sample], prompts: Prompts) -> int | None:
     for sample in samples:
         parts: list[Part] = [Image(frame.digest) for frame in sample.frames if frame.digest]
         if sample.clip and sample.clip.digest:
-            parts.append(Video(sample.clip.digest, _FRAMES_OF_UNASKED_VIDEO, VIDEO_SIDE, span=sample.clip.span))
+            parts.append(FramePlan().video(sample.clip, _FRAMES_OF_UNASKED_VIDEO))
         if parts:
             return prompts.strip(parts, sample)
     return None

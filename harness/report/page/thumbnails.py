@@ -2,6 +2,7 @@
 
 import base64
 import io
+import math
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -9,9 +10,11 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from egoqa.cache.frames import NO_FRAMES, FrameStore
 from egoqa.cache.progress import stage
 from egoqa.errors import EgoqaError
 from egoqa.harness.core.chat import Image, Video
+from egoqa.harness.core.sizes import capped
 from egoqa.harness.core.watcher import Watcher
 from egoqa.harness.media.threads import in_threads
 from egoqa.harness.prompting.frames import evenly
@@ -39,6 +42,7 @@ GRADES = [
     *(Grade(side, 40) for side in (200, 184, 168, 156, 144, 132, 120, 108, 96, 80)),
     *(Grade(80, 40, every) for every in (2, 3, 4, 6, 8, 16, 32, 64)),
 ]
+_LARGEST_SIDE = 512  # up to this, a video is read at the size that the run saw, which the cache may still have
 _PROBED = 96  # frames that are tried, to predict the size of all
 _EFFORT = 2  # of WebP's encoder. Its default, 4, takes over twice as long to save 8% of the bytes
 _INDEX_BYTES = 16  # what the page's data spends on pointing at one frame
@@ -57,12 +61,17 @@ def frame_count(part: Media) -> int:
     return part.frames if isinstance(part, Video) else 1
 
 
-def thumbnails(media: Sequence[Media], paths: Mapping[str, str], budget: int, watcher: Watcher) -> Thumbnails:
+def thumbnails(
+    media: Sequence[Media], paths: Mapping[str, str], budget: int, watcher: Watcher, store: FrameStore = NO_FRAMES
+) -> Thumbnails:
     """`paths` gives the file for a digest. The result takes at most `budget` bytes; without a grade, nothing fits."""
     parts = [replace(part, path=paths.get(part.digest, "")) for part in media]
     sheet = _Sheet()
-    for grade in GRADES[_predicted([part for part in parts if part.path], budget) :]:
-        with stage(watcher, "Thumbnails", len(parts)), in_threads(partial(_shots, grade), enumerate(parts)) as results:
+    for grade in GRADES[_predicted([part for part in parts if part.path], budget, store) :]:
+        with (
+            stage(watcher, "Thumbnails", len(parts)),
+            in_threads(partial(_shots, grade, store), enumerate(parts)) as results,
+        ):
             for position, shots in enumerate(results):
                 sheet.put(position, shots)
                 watcher.advance()
@@ -111,12 +120,12 @@ def _collected(parts: Sequence[Media], shots_of: Mapping[int, list[_Shot] | str]
     return made
 
 
-def _predicted(parts: Sequence[Media], budget: int) -> int:
+def _predicted(parts: Sequence[Media], budget: int, store: FrameStore) -> int:
     """The position of the best grade that should fit, by bisection on a sample."""
     total = sum(map(frame_count, parts))
     if total <= _PROBED:
         return 0
-    with in_threads(_probe, evenly(parts, _PROBED)) as results:
+    with in_threads(partial(_probe, store), evenly(parts, _PROBED)) as results:
         sample = [picture for pictures in results for picture in pictures]
 
     def fits(grade: Grade) -> bool:
@@ -127,18 +136,18 @@ def _predicted(parts: Sequence[Media], budget: int) -> int:
     return bisect_left(GRADES, True, hi=len(GRADES) - 1, key=fits)
 
 
-def _probe(part: Media) -> list["Picture"]:
+def _probe(store: FrameStore, part: Media) -> list["Picture"]:
     """A few frames of many videos predict better than all the frames of one."""
     if isinstance(part, Video):
         part = replace(part, indices=part.indices and part.indices[:2], times=part.times and part.times[:2])
         part = replace(part, frames=min(part.frames, 2))
     try:
-        return [picture for _, picture in _pictures(part, GRADES[0].side)]
+        return [picture for _, picture in _pictures(part, GRADES[0].side, store)]
     except EgoqaError:
         return []  # `_shots` names the fault
 
 
-def _shots(grade: Grade, numbered: tuple[int, Media]) -> list[_Shot] | str:
+def _shots(grade: Grade, store: FrameStore, numbered: tuple[int, Media]) -> list[_Shot] | str:
     """The part's frames, or why there are none; the reason is empty if the file was never found."""
     position, part = numbered
     if not part.path:
@@ -146,7 +155,7 @@ def _shots(grade: Grade, numbered: tuple[int, Media]) -> list[_Shot] | str:
     if isinstance(part, Image) and position % grade.every:
         return [_Shot(None, None)]
     try:
-        pictures = _pictures(part, grade.side)
+        pictures = _pictures(part, grade.side, store)
     except EgoqaError as error:
         # The loaders word this for a run in progress.
         return str(error).replace(
@@ -158,19 +167,19 @@ def _shots(grade: Grade, numbered: tuple[int, Media]) -> list[_Shot] | str:
     ]
 
 
-def _pictures(part: Media, side: int) -> list[tuple[float | None, "Picture"]]:
+def _pictures(part: Media, side: int, store: FrameStore) -> list[tuple[float | None, "Picture"]]:
     if isinstance(part, Image):
         from egoqa.harness.media.images import load_preview
 
         return [(None, load_preview(Image(part.digest, side**2, part.path)))]
     from egoqa.harness.media.video import read_frames
 
-    return [(round(frame.time, 1), frame.picture) for frame in read_frames(replace(part, size=min(part.size, side)))]
+    if math.prod(part.frame_size) > _LARGEST_SIDE**2:
+        part = replace(part, max_pixels=_LARGEST_SIDE**2) if part.shape else replace(part, size=_LARGEST_SIDE)
+    return [(round(frame.time, 1), frame.picture) for frame in read_frames(part, store)]
 
 
 def _encoded(grade: Grade, picture: "Picture") -> str:
-    from egoqa.harness.media.images import capped
-
     buffer = io.BytesIO()
     # No EXIF or colour profile: they can outweigh the picture, and say where it was taken.
     options: dict[str, Any] = {"quality": grade.quality, "method": _EFFORT, "exif": b"", "icc_profile": None}

@@ -1,0 +1,25 @@
+"""The width and height of frames."""
+
+import math
+
+Size = tuple[int, int]
+
+SQUARE_SIDE = 336
+"""Of QaEgo4D's frames. A video's frames have as many pixels by default, in their own shape."""
+
+
+def capped(size: Size, max_pixels: float | None) -> Size:
+    """The largest size of the same shape with at most `max_pixels`."""
+    width, height = size
+    if not max_pixels or width * height <= max_pixels:
+        return size
+    scale = math.sqrt(max_pixels / (width * height))
+    return max(1, int(width * scale)), max(1, int(height * scale))
+
+
+def side_within(max_pixels: int | None, side: int = SQUARE_SIDE) -> int:
+    return min(side, max(16, math.isqrt(max_pixels))) if max_pixels else side
+
+
+def size_text(size: Size) -> str:
+    return f"{size[0]}x{size[1]}"

@@ -39,9 +39,10 @@ def encode_piece(path: Path, size: tuple[int, int], keyframe_interval: int) -> N
         container.mux(stream.encode(None))
 
 
-def repeat(piece: Path, path: Path, minutes: float) -> None:
+def repeat(piece: Path, path: Path, minutes: float, title: str = "") -> None:
     """Copies packets, as encoding 80 minutes would take far longer than the measurement."""
     with av.open(str(path), "w") as container:
+        container.metadata["title"] = title
         with av.open(str(piece)) as source:
             stream = container.add_stream_from_template(source.streams.video[0])
             frames, ticks = source.streams.video[0].frames, source.streams.video[0].duration or 0
@@ -67,14 +68,16 @@ def decode_through(path: Path) -> float:
 def seek(path: Path) -> tuple[float, float, float]:
     """Seconds for the first read (index, hash, decode, resize) and for a second one, and peak megabytes."""
     from egoqa.cache.digests import file_digest
+    from egoqa.cache.frames import FrameStore
     from egoqa.harness.core.chat import Video
     from egoqa.harness.media.video import read_frames
 
     video, seconds = Video(file_digest(path), FRAMES, SIDE, path=str(path)), []
-    for _ in range(2):
-        start = time.perf_counter()
-        assert len({frame.time for frame in read_frames(video)}) == FRAMES
-        seconds.append(time.perf_counter() - start)
+    with tempfile.TemporaryDirectory() as cache:
+        for _ in range(2):
+            start = time.perf_counter()
+            assert len({frame.time for frame in read_frames(video, FrameStore(Path(cache)))}) == FRAMES
+            seconds.append(time.perf_counter() - start)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return seconds[0], seconds[1], peak / 1e6
 

@@ -1,7 +1,10 @@
 """What a model is sent for each kind of footage, seen at a loopback server."""
 
+import base64
+import io
 import json
 import os
+import re
 import shutil
 from fractions import Fraction
 from pathlib import Path
@@ -85,6 +88,15 @@ def test_a_circle_stays_round(own, sent, stored, rotation, settings, size):
     first, _ = sent("c", **settings)
     assert first.size == size
     assert circle_in(first) == pytest.approx((min(size) / 2,) * 2, abs=2)
+
+
+def test_the_page_shows_the_frames_in_the_shape_that_the_model_got(own, ask):
+    write_video(own / "c.mp4", [disc((720, 1280))])
+    table("c")
+    for settings, size in (({}, (252, 448)), ({"max_pixels": 0}, (300, 533)), ({"resolution": 64}, (64, 64))):
+        api.view(ask(**settings).folder, "page.html")
+        shown = re.search('<script type="text/plain">(.*?)<', Path("page.html").read_text())[1]
+        assert Image.open(io.BytesIO(base64.b64decode(shown))).size == pytest.approx(size, abs=1)
 
 
 def test_pixels_that_are_not_square_are_made_so(own, sent):
@@ -172,7 +184,7 @@ def test_hdr_arrives_in_its_true_colours(own, sent, curve, x265, settings):
     colours = [(200, 40, 30), (250, 250, 250), (60, 140, 200)]
     write_hdr(own / "c.mp4", [Image.new("RGB", (64, 64), each) for each in colours], curve, x265)
     for frame, wanted in zip(sent("c", max_frames=3, **settings), colours, strict=True):
-        assert colour(frame) == pytest.approx(wanted, abs=25)
+        assert colour(frame) == pytest.approx(wanted, abs=6)
 
 
 @pytest.mark.parametrize(

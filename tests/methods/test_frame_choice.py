@@ -63,6 +63,27 @@ def test_frames_by_question_finds_the_evidence_and_embeds_a_clip_once(flashes, e
     assert api.replay("run").ok
 
 
+@pytest.mark.parametrize(("max_frames", "embedded_frames", "shown"), [(2, 40, 2), (64, 0, 40)])
+def test_frames_in_their_own_shape_are_embedded_once_each(flashes, embedded, max_frames, embedded_frames, shown):
+    settings = flashes | {"resolution": None, "frames_by": "question", "max_frames": max_frames}
+    made = api.run(**settings, out="run")
+    assert api.run(**settings, max_pixels=400).complete
+    assert len(embedded) == len(set(embedded)) == embedded_frames
+    assert [(len(record.shown.times), record.shown.hits) for record in made.records] == [(shown, 1)] * 2
+    assert all(video.shape for call in made.calls.values() for video in call.request.media())
+    shutil.rmtree(flashes["data"])
+    assert api.replay("run").ok
+
+
+def test_positions_past_a_short_clip_s_frames_count_parts_of_its_time(flashes):
+    class Ends(api.Method):
+        def request(self, prefix, sample, prompts):
+            return super().request(prefix, sample.at_indices([0, 198, 199], 200), prompts)
+
+    made = api.run(**flashes | {"resolution": None}, method=Ends())
+    assert (made.records[0].shown.times, made.header.frames["most"]) == ((0, 39), 2)
+
+
 def test_a_dry_run_counts_the_answers_and_gives_the_rate_only_of_frames_that_it_knows(flashes, embedded, server):
     assert api.estimate(**flashes)["evidence"]["touched"] == 0.5
     blind = api.estimate(**flashes, frames_by="question")

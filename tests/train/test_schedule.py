@@ -77,6 +77,19 @@ def test_the_frames_of_negatives_lie_outside_the_interval(hollow, seen):
         assert schedule.contrast(index, 0) != schedule.contrast(index, 1)
 
 
+def test_training_shows_frames_in_their_own_shape_each_once(hollow, seen):
+    schedule = schedule_of(**seen | {"max_frames": 40, "resolution": 0}, model=hollow, strategy="contrastive")
+    videos = [
+        schedule.forms[0].chat(0, 0)[1].parts[0],
+        *(chat[0].parts[0] for chat in schedule.contrast(0, 0).chats[1:]),
+    ]
+    assert videos[0].frames == 30
+    for video in videos:
+        frames = read_frames(video)
+        assert len({frame.time for frame in frames}) == len(frames) == video.frames
+        assert {frame.picture.size for frame in frames} == {(64, 64)}
+
+
 def test_negatives_stay_inside_a_clip_s_span():
     own = Sample("q", "?", video="a", clip=Clip("own", (42.0, 44.0), "own", span=(40.0, 50.0)))
     other = Sample("r", "?", video="b", clip=Clip("other", None, "other", span=(95.0, 300.0)))

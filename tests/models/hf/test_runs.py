@@ -12,7 +12,8 @@ from PIL import Image as Pillow
 
 from egoqa import api
 from kit.data import make_egocross
-from kit.videos import write_qaego4d
+from kit.tables import write_csv
+from kit.videos import disc, write_qaego4d, write_video
 
 
 def replies(run):
@@ -58,6 +59,20 @@ def test_video_llava_gets_its_eight_frames_whatever_its_name_and_also_offline(ti
     assert live.complete and shown == {(8, 224, True)}
     shutil.rmtree(tmp_path / "tuned")
     assert replies(api.run("qaego4d-close", out="offline", offline=True, **settings)) == replies(live)
+
+
+@pytest.mark.parametrize(
+    ("family", "video_input"), [("qwen3_vl", "images"), ("qwen3_vl", "native"), ("smolvlm", "native")]
+)
+def test_portrait_landscape_and_one_frame_clips_are_counted_as_they_are_shown(tiny, tmp_path, family, video_input):
+    clips = {"tall": [disc((180, 320))] * 3, "wide": [disc((320, 180))] * 9, "still": [disc((64, 64))]}
+    rows = [[write_video(tmp_path / f"{name}.mp4", frames).name, "Which?", "a", "b"] for name, frames in clips.items()]
+    write_csv("test.csv", [["clip", "question", "A", "B"], *rows])
+    settings = {"model": f"hf/{tiny(family)}", "data": ".", "max_tokens": 2, "device": "cpu", "max_pixels": 20_000}
+    counted = api.estimate("table", **settings, video_input=video_input)["tokens"]["input"]
+    made = api.run("table", **settings, video_input=video_input)
+    assert made.complete and sorted(made.header.frames["sizes"]) == [(64, 64), (106, 188), (188, 106)]
+    assert api.summarize(made)["tokens"]["input"] == pytest.approx(counted, rel=0 if video_input == "images" else 0.2)
 
 
 @pytest.mark.slow

@@ -21,7 +21,6 @@ from egoqa.harness.methods.options import make_method
 from egoqa.harness.runs import data_locations
 from egoqa.harness.runs.reading import read_run
 from egoqa.tasks.table.clips import media_at
-from egoqa.tasks.table.layout import Layout
 
 
 @reporting_user_mistakes()
@@ -71,9 +70,11 @@ def _sample(clip: str | os.PathLike[str], question: str, options: Sequence[str],
     if isinstance(options, str):
         raise EgoqaError("the options are a list of texts, not one text")
     try:
-        frames, video, unused = media_at([str(path)], Layout())
+        frames, video, unused, doubt = media_at([str(path)])
     except BadCell as error:
         raise EgoqaError(str(error)) from None
+    if doubt:
+        raise EgoqaError(doubt)
     if unused:
         watcher.note(
             f"Not shown from the folder: {counted(len(unused), 'file')}, such as {os.path.basename(unused[0])}."

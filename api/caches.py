@@ -67,7 +67,8 @@ def cache_prune(
     `older_than` is in days. A `status` is "complete", "truncated", "blocked" or "empty". The calls are removed only
     with `yes`, or if `confirm` returns True when it is shown that description. `removed` in the result counts them.
 
-    With `frames`, it is the decoded video frames that are removed, and no call. `frames_bytes` has their size.
+    With `frames`, it is the decoded video frames that are removed, and no call. The result has their
+    `frames_bytes` and the `removed_bytes`.
     """
     models, statuses, watcher = _as_set(model), _as_set(status), watcher or Watcher()
     if frames == bool(models or statuses or older_than is not None):
@@ -108,12 +109,14 @@ def cache_prune(
 
 
 def _prune_frames(folder: Path, agreed: Callable[[Json], bool]) -> Json:
+    if not folder.is_dir():
+        raise CacheError(f"{folder}: there is no cache here")
     store = FrameStore(folder)
-    found = {"folder": str(folder), "frames_bytes": store.size, "removed": 0}
+    found: Json = {"folder": str(folder), "frames_bytes": store.size}
     if agreed(found):
         with explained_errors(database_in(folder)):
             store.clear()
-    return found
+    return found | {"removed_bytes": found["frames_bytes"] - store.size}
 
 
 def cache_verify(cache: AnyPath | None = None, *, watcher: Watcher | None = None) -> list[str]:

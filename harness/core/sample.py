@@ -98,6 +98,7 @@ class Sample:
     other_answers: tuple[str, ...] = ()  # further references of an open question; any one of them is right
     origin: str = field(default="", compare=False)  # the file that it was read from, for messages
     chosen: FrameChoice | None = field(default=None, compare=False)  # None shows the run's evenly spaced frames
+    span: tuple[Number, Number] | None = None  # as a table's row gave it, also for a folder of frames
 
     def at_indices(self, indices: Iterable[int], among: int) -> Self:
         """This question, showing only these positions (from 0) of the frames of `Prompter.frames(sample, among)`."""
@@ -145,13 +146,31 @@ class Sample:
         return (same_name or self._has_files_of(other)) and self.has_span_of(other)
 
     def has_span_of(self, other: "Sample") -> bool:
-        if not (self.clip and other.clip) or self.clip.span == other.clip.span:
+        if not (self.clip and other.clip):  # runs in formats 1 and 2 did not record a folder's span
+            if self.span and other.span:
+                return self.span == other.span or self._has_files_of(other)
+            return self.span == other.span or len({len(self.frames), len(other.frames)} - {0}) < 2
+        if self.clip.span == other.clip.span:
             return True
         if self._has_files_of(other):
             ours, theirs = self.clip.facts, other.clip.facts
             return bool(ours and theirs and (ours.start, ours.full) == (theirs.start, theirs.full))
         # A benchmark's clip may be a file of its own in one copy of the data, and a span of its source in another.
-        return self.footage not in ("", self.video) and not (self.clip.span and other.clip.span)
+        is_cut = self.footage not in ("", self.video) and not (self.span or other.span)
+        return is_cut and not (self.clip.span and other.clip.span)
+
+    def shows_the_same_as(self, saved: "Sample") -> bool:
+        """Stricter than `has_footage_of`: files that both have hashed must be equal, and be shown alike."""
+        if not (saved.media_digests and self.media_digests and all(self.media_digests)):
+            return self.has_footage_of(saved)
+        facts = self.clip and self.clip.facts
+        misread = bool(facts and facts.needs_care and not (saved.clip and saved.clip.facts))
+        return (
+            self._has_files_of(saved)
+            and bool(self.clip) == bool(saved.clip)
+            and self.has_span_of(saved)
+            and not misread
+        )
 
     def _has_files_of(self, other: "Sample") -> bool:
         return bool(self.media_digests) and self.media_digests == other.media_digests
@@ -173,8 +192,7 @@ class Sample:
     def to_json(self) -> Json:
         """Media are saved as digests, never as paths. Fields that few questions have are left out where empty."""
         plain = {f.name: getattr(self, f.name) for f in fields(self) if f.compare}
-        if not self.other_answers:
-            del plain["other_answers"]
+        plain = {name: value for name, value in plain.items() if value or name not in ("other_answers", "span")}
         clip = self.clip and dict(zip(("interval", "digest", "span"), self.clip.content, strict=False))
         if clip and self.clip and self.clip.facts:
             clip["facts"] = to_builtins(self.clip.facts)

@@ -21,6 +21,7 @@ class Source:
     problems: list[str] = field(default_factory=list)  # each names a file and a row; any of them stops a run
     remarks: list[str] = field(default_factory=list)  # printed, and recorded in the run
     dropped: list[str] = field(default_factory=list)  # ids that predictions may name, though the split leaves them out
+    media_problems: list[str] = field(default_factory=list)  # these stop only what shows frames to a model
 
 
 @dataclass(frozen=True)

@@ -161,11 +161,9 @@ def fingerprint(plan: AnswerPlan, settings: Json) -> str:
     header, seen = plan.header, plan.prompts.frame_plan.mode != "none"
 
     def content(sample: Sample) -> list[object]:
-        media: list[object] = (
-            [[frame[1:] for frame in sample.frames], sample.clip and sample.clip.content] if seen else []
-        )
+        media = [[frame[1:] for frame in sample.frames], sample.clip and sample.clip.content] if seen else []
         if seen and sample.clip and (facts := sample.clip.facts) and facts.needs_care:
-            media.append([facts.hdr, facts.track])  # run formats 1 and 2 showed other pictures of such a file
+            media.append((facts.hdr, facts.track))  # run formats 1 and 2 showed other pictures of such a file
         return [sample.id, sample.question, sample.options, sample.domain, sample.type, *media]
 
     samples, support = [*map(content, plan.samples)], [[*content(s), s.answer] for s in plan.support]
@@ -178,8 +176,10 @@ def _lender(folder: Path, support: Sequence[Sample]) -> Run:
     lender = read_run(folder)
     if not lender.dialogues:
         raise EgoqaError(f"{folder}: this run has no dialogues")
-    theirs = {sample.id: (sample.question, sample.options, sample.answer) for sample in lender.support}
-    for sample in support:
-        if theirs.get(sample.id) not in (None, (sample.question, sample.options, sample.answer)):
-            raise EgoqaError(f"{folder}: its dialogues were built on another support set ({sample.id} differs)")
+    theirs = {sample.id: sample for sample in lender.support}
+    for new, old in ((sample, theirs[sample.id]) for sample in support if sample.id in theirs):
+        if (old.question, old.options, old.answer) != (new.question, new.options, new.answer):
+            raise EgoqaError(f"{folder}: its dialogues were built on another support set ({new.id} differs)")
+        if not new.shows_the_same_as(old):
+            raise EgoqaError(f"{folder}: its dialogues were built on other footage of example {new.id}")
     return lender

@@ -1,5 +1,6 @@
 """Reading, choosing and hashing the questions and examples of a run."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from egoqa.harness.methods.base import Method
 from egoqa.harness.methods.classify import UNTYPED
 from egoqa.harness.methods.frame_choice import check_chooser
 from egoqa.harness.methods.route import ways_of
-from egoqa.harness.prompting.frames import VIDEO_FRAMES
+from egoqa.harness.prompting.frames import FramePlan
 from egoqa.harness.prompting.oracle import with_frames
 from egoqa.harness.prompting.prompter import Prompter
 from egoqa.harness.prompting.templates import BY_DOMAIN, read_templates
@@ -52,8 +53,8 @@ def read_questions(
         support = with_digests(support, models.store, source.problems, models.watcher)
     if settings.video != "none" or (settings.judge and task.judge_frames):
         samples, damaged = _hashed(samples, prompts, source, models)
-    report_findings(list({(s.origin, s.id): s for s in (*samples, *support)}.values()), task, source)
-    _remark_on_rate(prompts, samples, source)
+        report_findings(list({(s.origin, s.id): s for s in (*samples, *support)}.values()), task, source)
+    _remark_on_rate(method, prompts, samples, source)
     if source.problems:
         raise InputError(list(dict.fromkeys(source.problems)))
     if "oracle" in settings.video:
@@ -78,13 +79,15 @@ def _hashed(
     return hashed, {sample.id: f"{Path(file.path).name}: {faults[file.path]}" for sample, file in files}
 
 
-def _remark_on_rate(prompts: Prompter, samples: Sequence[Sample], source: Source) -> None:
-    plan = prompts.frame_plan
-    if fewer := [s for s in samples if (wanted := plan.at_rate(s)) and wanted > (plan.count_for(s, False) or 0)]:
-        source.remarks.append(
-            f"--max-frames {plan.count or VIDEO_FRAMES} gives fewer frames than --fps {plan.fps:g} would for "
-            f"{listed_questions(fewer)}."
-        )
+def _remark_on_rate(method: Method, prompts: Prompter, samples: Sequence[Sample], source: Source) -> None:
+    plans = [(way, FramePlan.of(way.over(prompts.settings))) for way in ways_of(method)]
+    fewer = defaultdict(list)
+    for sample in samples if any(plan.fps for _, plan in plans) else ():
+        kind = typed(prompts.task, sample).type or UNTYPED
+        plan = next(plan for way, plan in plans if way.takes(sample.domain, kind))
+        if (plan.at_rate(sample) or 0) > (count := plan.count_for(sample, example=False) or 0):
+            fewer[f"--max-frames {count} gives fewer frames than --fps {plan.fps:g} would"].append(sample)
+    source.remarks += [f"{finding} for {listed_questions(those)}." for finding, those in fewer.items()]
 
 
 def _refuse_unrelated_examples(prompts: Prompter, samples: Sequence[Sample], support: Sequence[Sample]) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 from egoqa.cache.store import Store
 from egoqa.errors import EgoqaError
 from egoqa.harness.core.settings import Settings, flag
+from egoqa.harness.core.sizes import side_within
 from egoqa.harness.engine.answering import AnswerPlan
 from egoqa.harness.engine.planning import fingerprint
 from egoqa.harness.engine.rescoring import keeping
@@ -30,18 +31,16 @@ def difference(plan: AnswerPlan, held: Header) -> str | None:
     ignored = {*idle_settings(plan.prompts.task, plan.method, plan.prompts.settings)}
     if plan.prompts.settings.resolution and all(sample.clip for sample in (*plan.samples, *plan.support)):
         ignored.add("max_pixels")
-    # A run that got square frames by default has them in its settings, but not in its fingerprint.
-    square_by_default = held.fingerprint == fingerprint(plan, held.settings | {"resolution": None})
-    clips = (sample.clip for sample in (*plan.samples, *plan.support) if sample.clip and held.frame_rules == 1)
-    misread = next((Path(clip.path).name for clip in clips if clip.facts and clip.facts.needs_care), None)
-    if (square_by_default or misread) and wanted.settings["resolution"] is None:
+    usual = side_within(held.settings["max_pixels"]) if held.frame_rules == 1 else None
+    if (held.settings["resolution"], wanted.settings["resolution"]) in ((usual, None), (None, 0), (0, None)):
         ignored.add("resolution")
     if not held.settings["method_option"]:  # run format 1 did not record a method's fields
         ignored.add("method_option")
     for name, value in held.settings.items():
         if name not in ignored and value != wanted.settings[name]:
             return f"its {'task' if name == 'task' else flag(name)} is {value}, not {wanted.settings[name]}"
-    if square_by_default or held.fingerprint == fingerprint(plan, held.settings):
+    # A run that got square frames by default has them in its settings, but not in its fingerprint.
+    if held.fingerprint in (fingerprint(plan, held.settings | change) for change in ({}, {"resolution": None})):
         return None
     if [model["identity"] for model in held.models] != [model["identity"] for model in wanted.models]:
         return "the weights or server of one of the method's other models differ"
@@ -49,14 +48,15 @@ def difference(plan: AnswerPlan, held: Header) -> str | None:
         return "the model's weights, adapter or server differ"
     if held.templates != wanted.templates:
         return "its templates differ"
-    if misread:
+    clips = (sample.clip for sample in (*plan.samples, *plan.support) if sample.clip and held.frame_rules == 1)
+    if misread := next((Path(clip.path).name for clip in clips if clip.facts and clip.facts.needs_care), None):
         return f"it is from an earlier egoqa, which showed the wrong colours or the wrong track of {misread}"
     return "it skipped files that were damaged" if held.damaged else "its questions, frames or dialogues differ"
 
 
 def continued(plan: AnswerPlan, saved: Run, given: Settings) -> AnswerPlan:
     """The plan with what the saved run has settled, and what was added to it later: answers, judges and metrics."""
-    kept = ["settings", "fingerprint", "frame_tokens", "judges", "reader", "metrics"]
+    kept = ["settings", "fingerprint", "frame_tokens", "frame_rules", "lengths", "judges", "reader", "metrics"]
     kept += ["versions", "remarks", "command", "plugins", "identity_note", "uses_support"] if saved.complete else []
     kept += [] if plan.header.trained_on else ["trained_on"]  # the adapter may be on another machine
     header = replace(plan.header, **{name: getattr(saved.header, name) for name in kept})

@@ -113,12 +113,7 @@ def _with_other_footage(run: Run, current: Sequence[Sample], watcher: Watcher) -
     with Store() if database_in(None).exists() else nullcontext() as store:
         hashed, _ = hash_media([sample for sample in current if sample.id in seen], store, watcher)
     today = {sample.id: sample for sample in (*current, *hashed)}
-
-    def differs(old: Sample, new: Sample) -> bool:
-        compared = old.media_digests and new.media_digests and all(new.media_digests)
-        return not old.has_footage_of(new) or bool(compared and old.media_digests != new.media_digests)
-
-    return [sample for sample in run.samples if sample.id in today and differs(sample, today[sample.id])]
+    return [sample for sample in run.samples if sample.id in today and not today[sample.id].shows_the_same_as(sample)]
 
 
 def _answered_only_in(run: Run, current: Sequence[Sample]) -> list[Sample]:

@@ -39,7 +39,7 @@ def _frames(path: str) -> Iterator[Picture]:
         count = getattr(picture, "n_frames", 1)
         if count * picture.width * picture.height > limits.ANIMATION_PIXELS:
             raise EgoqaError(f"{path}: over the limit of {limits.ANIMATION_PIXELS:,} pixels; convert it to MP4")
-        for number in range(count):
+        for number in range(int(picture.info.get("default_image", 0)), count):  # a PNG may begin with a still
             picture.seek(number)
             picture.load()
             yield picture

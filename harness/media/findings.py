@@ -15,13 +15,15 @@ def overrun(end: float, length: float, what: str = "the part to show", slack: fl
     if end == END_OF_CLIP or end <= length * _RATE_DRIFT + max(_ROUNDING_SECONDS, slack):
         return None
     return (
-        f"{what} ends at {end:g} s, but the clip is {length:g} s long; times are in seconds, not milliseconds, "
+        f"{what} ends at {end:g} s, but the clip's picture lasts {length:g} s; times are in seconds, not milliseconds, "
         "and a spreadsheet takes 24:10 for hours and minutes"
     )
 
 
 def report_findings(samples: Sequence[Sample], task: Task, source: Source) -> None:
     """Add to the source's problems and remarks."""
+    source.problems += source.media_problems
+    source.media_problems.clear()
     measured = [(sample, clip, clip.facts) for sample in samples if (clip := sample.clip) and clip.facts]
     late: dict[str, Sample] = {}
     for sample, clip, facts in measured:

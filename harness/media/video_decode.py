@@ -13,14 +13,15 @@ import av
 from av.container import InputContainer
 from av.video.reformatter import Interpolation, VideoReformatter
 from av.video.stream import VideoStream
-from PIL.Image import Resampling, Transpose
+from PIL import ImageOps
+from PIL.Image import Transpose
 
 from egoqa.errors import EgoqaError
 from egoqa.harness.core.chat import Video
 from egoqa.harness.core.sizes import Size
 from egoqa.harness.media.animation import animation_frames, is_animation
 from egoqa.harness.media.hdr import tone_mapped
-from egoqa.harness.media.images import Picture
+from egoqa.harness.media.images import Picture, resized
 from egoqa.harness.media.video_container import opened
 from egoqa.harness.media.video_timeline import Timeline
 
@@ -55,13 +56,13 @@ def _decode_groups(
     turns: list[Transpose] | None = None
     with _decoders, opened(video.path, video.track) as (container, stream):
         stream.thread_type, stream.thread_count = "AUTO", threads
-        scaler = VideoReformatter()
+        scaler, ratio = VideoReformatter(), stream.width / stream.height
         for key, missing in groups:
             # A seek can land late, and some keyframes only begin a gradual refresh: then start further back.
             for start in dict.fromkeys((key, max(0, key - 1), max(0, key - 2), 0)):
                 for tick, frame in _frames(container, stream, timeline.keyframes[start], frozenset(missing)):
                     turns = display_turns(frame) if turns is None else turns
-                    pictures[tick] = _picture(frame, turns, video, scaler)
+                    pictures[tick] = _picture(frame, turns, video, scaler, ratio)
                     missing.discard(tick)
                 if not missing:
                     break
@@ -123,12 +124,17 @@ def turned_size(size: Size, turns: Sequence[Transpose]) -> Size:
     return (size[1], size[0]) if Transpose.TRANSPOSE in turns else size
 
 
-def _picture(frame: av.VideoFrame, turns: Sequence[Transpose], video: Video, scaler: VideoReformatter) -> Picture:
+def _picture(
+    frame: av.VideoFrame, turns: Sequence[Transpose], video: Video, scaler: VideoReformatter, ratio: float
+) -> Picture:
+    """`ratio` is the stream's width over its height. A frame with another, as after turning a phone, gets bars."""
     # Scaling before the conversion to RGB is faster, but would change the pixels behind the square's cache keys.
     if video.shape or video.hdr:
-        size, kind = turned_size(video.frame_size, turns), "rgb48le" if video.hdr else "rgb24"
-        frame = scaler.reformat(frame, *size, kind, interpolation=_SCALING, threads=1)
+        width, height = turned_size(video.frame_size, turns)
+        wider = frame.width / frame.height / ratio if video.shape else 1
+        size = max(1, round(width * min(1, wider))), max(1, round(height / max(1, wider)))
+        frame = scaler.reformat(frame, *size, "rgb48le" if video.hdr else "rgb24", interpolation=_SCALING, threads=1)
     picture: Picture = (tone_mapped(frame, video.hdr) if video.hdr else frame).to_image()  # type: ignore[no-untyped-call]
     for turn in turns:
         picture = picture.transpose(turn)
-    return picture.resize(video.frame_size, Resampling.BICUBIC)
+    return ImageOps.pad(picture, video.frame_size) if video.shape else resized(picture, video.frame_size)

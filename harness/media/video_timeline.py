@@ -3,7 +3,7 @@
 from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import lru_cache
 from itertools import accumulate
@@ -34,6 +34,7 @@ class Timeline:
     keyframes: Sequence[int]
     end: int
     tick: Fraction  # seconds
+    square_end: int | None = None  # the later end by which square frames are spaced, as their cache keys promise
 
     @property
     def duration(self) -> float:
@@ -68,12 +69,14 @@ class Timeline:
         return range(self.count_before(start), on_screen.stop) or on_screen
 
     def packed(self) -> bytes:
-        return msgpack.encode([list(self.ticks), list(self.keyframes), self.end, self.tick.as_integer_ratio()])
+        return msgpack.encode(
+            [list(self.ticks), list(self.keyframes), self.end, self.tick.as_integer_ratio(), self.square_end]
+        )
 
     @classmethod
     def unpacked(cls, data: bytes) -> Self:
-        ticks, keyframes, end, tick = msgpack.decode(data)
-        return cls(ticks, keyframes, end, Fraction(*tick))
+        ticks, keyframes, end, tick, square_end = msgpack.decode(data)
+        return cls(ticks, keyframes, end, Fraction(*tick), square_end)
 
 
 @lru_cache(maxsize=4096)
@@ -102,7 +105,11 @@ def read_timeline(path: str, stamp: Stamp, track: int | None) -> Timeline:
         ticks = _compact(shown)
         if end <= ticks[-1]:
             end = ticks[-1] + (ticks[-1] - ticks[-2] if len(ticks) > 1 else 1)
-        return Timeline(ticks, _compact(keyframes), end, Fraction(stream.time_base))
+        # Packets last in the order of decoding, so a pause in a recording can seem to follow one of the last frames.
+        stated = (stream.start_time or 0) + (stream.duration or 0)
+        return Timeline(
+            ticks, _compact(keyframes), stated if ticks[-1] < stated < end else end, Fraction(stream.time_base), end
+        )
 
 
 def visible(timeline: Timeline, video: Video) -> range:
@@ -129,6 +136,8 @@ def choose(timeline: Timeline, video: Video) -> list[int]:
 
     `video.span` and `video.window` are in the file's seconds. `video.times` count as `timestamps` do.
     """
+    if timeline.square_end and not video.shape:
+        timeline = replace(timeline, end=timeline.square_end)
     runs = allowed(timeline, video)
     if video.times:
         origin = timeline.start_of(visible(timeline, video).start)

@@ -20,10 +20,12 @@ _SPAN = re.compile(rf"(?<![\w.:])(?<!for ){_RANGE}")
 _EDGE = re.compile(rf"\b(up to|until|before|first|after|last) {_TIME}")
 _OPTION = re.compile(rf"(?:at |around |from )?(?:{_RANGE}|{_TIME})\.?")
 _AND = r"(?:,? and |, | )?"
+_NO_UNIT = r"(?=[?,]|\.?$| (?:to|until|and|in|into|mark)\b)"  # the last unit may be left out, as in "at 1 minute 30"
+_SECOND = r"[0-5]?\d(?:\.\d{1,6})?"
 _COMPOUND = re.compile(
     rf"(?<![\w.:])(?=\d)(?:(?P<hours>{_NUMBER}) ?(?:hours?|hrs?|h)(?![a-z]))?"
-    rf"(?:{_AND}(?P<minutes>{_NUMBER}) ?(?:minutes?|mins?|m(?= ?\d)|(?<=h\d\d)m|(?<=h\d)m)(?![a-z]))?"
-    rf"(?:{_AND}(?P<seconds>[0-5]?\d(?:\.\d{{1,6}})?)(?: ?(?:seconds?|secs?|s)\b|(?=[?,]|\.?$)))?"
+    rf"(?:{_AND}({_NUMBER})(?: ?(?:minutes?|mins?\.?|m)(?![a-z])|(?(hours){_NO_UNIT}|(?!))))?"
+    rf"(?:{_AND}({_SECOND}) ?(?:seconds?|secs?|s)\b| ?({_SECOND}){_NO_UNIT})?"
 )
 _ASKS_WHEN = re.compile(r"\b(when|timestamp|moment|at what [a-z ]{0,20}time)\b")
 
@@ -49,7 +51,8 @@ def named_times(sample: Sample, length: float, whole_times: bool = True) -> list
     """
     question, options = " ".join(sample.question.lower().split()), [text.lower().strip() for text in sample.options]
     if whole_times:
-        question, *options = (_COMPOUND.sub(_in_seconds, text) for text in (question, *options))
+        texts = (re.sub(r"(minutes?) and a half", r"\1 30 s", text) for text in (question, *options))
+        question, *options = (_COMPOUND.sub(_in_seconds, text) for text in texts)
     spans = [_span(*found.groups()) for found in _SPAN.finditer(question)]
     rest = _SPAN.sub("", question)
     if instants := [_span(time, time) for time in _INSTANT.findall(rest)]:
@@ -77,14 +80,15 @@ def around(times: Sequence[float], spans: Sequence[Span], count: int) -> list[in
 
 
 def _in_seconds(found: re.Match[str]) -> str:
-    """A time in hours, or in several units, as seconds alone."""
-    hours, minutes, seconds = found.groups()
-    if not (hours or (minutes and seconds)):
-        return found[0]
+    """A time in several units as seconds alone."""
+    hours, minutes, seconds = parts = found[1], found[2], found[3] or found[4]
     before, after = found.string[: found.start()], found.string[found.end() :]
-    if " and " in found[0] and before.endswith("between ") and not after.startswith(" and "):
-        return found[0]  # the two ends of a span
-    return f"{float(hours or 0) * 3600 + float(minutes or 0) * 60 + float(seconds or 0):.3f} s"
+    is_span = " and " in found[0] and before.endswith("between ") and not after.startswith(" and ")
+    if is_span or parts.count(None) > 1:
+        return found[0]
+    total = float(hours or 0) * 3600 + float(minutes or 0) * 60 + float(seconds or 0)
+    # In "from 1 to 2 minutes 30", the first number takes its unit from the second.
+    return f"{total / 60:.6f} min" if re.search(r"(from|between) [\d.]+ \w+ $", before) else f"{total:.3f} s"
 
 
 def _span(first: str, last: str) -> Span:

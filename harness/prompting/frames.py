@@ -81,6 +81,8 @@ class FramePlan:
         return replace(video, frames=len(chosen.indices or chosen.times or ()), **chosen._asdict()) if chosen else video
 
     def images(self, frames: Sequence[Frame], count: int | None, chosen: FrameChoice | None) -> Sequence[Frame]:
+        if self.fps and count and not chosen and count < len(frames):  # as for a video, so that the rate is kept
+            return [frames[(2 * part + 1) * len(frames) // (2 * count)] for part in range(count)]
         if not chosen or not frames:
             return evenly(frames, count)
         if chosen.indices:

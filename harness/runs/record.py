@@ -136,7 +136,7 @@ class Header:
     damaged: dict[str, str] = field(default_factory=dict)  # by id, why a question's media could not be read
     lengths: dict[str, float] = field(default_factory=dict)  # by id, a video's seconds, for --frames-by time
     frames: FramesShown | None = None
-    frame_rules: int = field(default=2, compare=False)  # 1 where the frames were chosen as in run formats 1 and 2
+    frame_rules: int = 2  # 1 for a run that was begun in format 1 or 2, which chose and showed frames differently
     blind: Blind | None = None
     replaced_answers: dict[str, list[str]] = field(default_factory=dict)  # by id, the references that it first had
     command: str = ""  # that made the run, without paths, addresses or keys

@@ -37,9 +37,15 @@ class TrainingPlan:
 
 
 def plan_training(
-    task: Task, partner: Task | None, given: Settings, recipe: Recipe, store: Store, watcher: Watcher, online: bool,
+    task: Task,
+    partner: Task | None,
+    given: Settings,
+    recipe: Recipe,
+    store: Store,
+    watcher: Watcher,
+    online: bool,
     square_by_default: bool = False,
-) -> TrainingPlan:  # fmt: skip
+) -> TrainingPlan:
     """`square_by_default` plans it as egoqa did when it wrote run formats 1 and 2."""
     given = replace(given, task=task.name, split=trainable_split(task, given.split))
     if not provider_class(given.model).trainable:
@@ -123,8 +129,8 @@ def vetted(plan: TrainingPlan, watcher: Watcher) -> TrainingPlan:
 
 
 def _as_read(sample: Sample) -> Sample:
-    """Without what was measured of its clip, which follows from the file."""
-    return replace(sample, clip=sample.clip and sample.clip._replace(facts=None))
+    """Without the row's span and the clip's facts, which the media already stand for."""
+    return replace(sample, span=None, clip=sample.clip and sample.clip._replace(facts=None))
 
 
 def _decisive_settings(settings: Settings) -> Json:

@@ -10,12 +10,13 @@ from egoqa.harness.core.sample import Clip, Frame
 from egoqa.harness.data.cells import BadCell
 from egoqa.harness.data.clip_names import bare_name, clip_key, is_image
 from egoqa.harness.media.findings import overrun
-from egoqa.tasks.table.frame_folders import entries, frames_in
+from egoqa.tasks.table.frame_folders import Listing, entries, frames_in
 from egoqa.tasks.table.layout import LAYOUT_FILE, Layout
 
 Span = tuple[float, float]
 
 _SUBFOLDERS = ("clips", "videos")
+_NAME_A_PATTERN = f'name the files to show in {LAYOUT_FILE}, as in `frames = "*-rgb.png"`, or `frames = "*"` for all'
 _MAY_MOVE = (".gif", ".webp", ".png")
 
 
@@ -56,29 +57,35 @@ class Clips:
 
 
 class Media(NamedTuple):
-    """A sample's `frames` or `clip`, and the other files of their folder."""
+    """A sample's `frames` or `clip`."""
 
     frames: tuple[Frame, ...]
     clip: Clip | None
-    unused: list[str]
+    unused: list[str]  # the other files of their folder
+    doubt: str | None = None  # why they must not be shown to a model
 
 
-def media_at(paths: Sequence[str], layout: Layout, span: Span | None = None, evidence: Span | None = None) -> Media:
+def media_at(
+    paths: Sequence[str], layout: Layout | None = None, span: Span | None = None, evidence: Span | None = None
+) -> Media:
     """From one video or animation, one folder of frames, or images. Raises `BadCell`."""
-    unused: list[str] = []
+    pattern, fps = (layout.frames, layout.fps) if layout else (None, None)
+    listing = Listing(list(paths), [], None)
     if len(paths) == 1 and os.path.isdir(paths[0]):
-        paths, unused = frames_in(paths[0], layout.frames)
+        listing = frames_in(paths[0], pattern, _NAME_A_PATTERN if layout else "give a folder with one series")
+    paths, unused, doubt = listing
     if len(paths) == 1 and _moves(paths[0]):
-        return Media((), Clip(paths[0], evidence, span=span), unused)
+        return Media((), Clip(paths[0], evidence, span=span), unused, doubt)
     if not all(map(is_image, paths)):
         raise BadCell("only images can be listed together as one clip")
     if evidence:
         raise BadCell("evidence_start and evidence_end need a video, and this row has images")
-    if span and not layout.fps:
+    if span and not fps:
         raise BadCell(f"start and end need the images' rate; give it as `fps` in {LAYOUT_FILE}")
-    rate = layout.fps or 1.0
+    rate = fps or 1.0
     shown = _within(paths, span, rate) if span else paths
-    return Media(tuple(Frame(path, number / rate) for number, path in enumerate(shown)), None, unused)
+    doubt = doubt or (overrun(span[1], len(paths) / rate, slack=1 / rate) if span else None)
+    return Media(tuple(Frame(path, number / rate) for number, path in enumerate(shown)), None, unused, doubt)
 
 
 def _within(paths: Sequence[str], span: Span, rate: float) -> list[str]:
@@ -88,8 +95,6 @@ def _within(paths: Sequence[str], span: Span, rate: float) -> list[str]:
     on_screen = [path for number, path in enumerate(paths) if number / rate <= start < (number + 1) / rate]
     if not begun and not on_screen:
         raise BadCell(f"the images last {len(paths) / rate:g} s, and none of them lies between start and end")
-    if cause := overrun(end, len(paths) / rate, slack=1 / rate):
-        raise BadCell(cause)
     return begun or on_screen
 
 

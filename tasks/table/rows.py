@@ -1,8 +1,7 @@
 """From a table's rows to samples."""
 
 import os
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -15,9 +14,10 @@ from egoqa.harness.core.sample import END_OF_CLIP, LETTERS, Sample
 from egoqa.harness.core.task import Source
 from egoqa.harness.data.cells import BadCell, as_id, as_seconds, as_text, column_name, decimal_marks, folded, is_blank
 from egoqa.harness.data.choices import Form, listed_options, named_by, whole_number, without_labels
-from egoqa.harness.data.clip_names import bare_name, clip_key, public_name
+from egoqa.harness.data.clip_names import bare_name, public_name
 from egoqa.harness.data.tables import DataTable, NoHeader, Row, read_data_table
 from egoqa.tasks.table.clips import Clips, Span, media_at
+from egoqa.tasks.table.clusters import with_one_name_per_video
 from egoqa.tasks.table.columns import ADVICE, Roles, roles_of
 from egoqa.tasks.table.layout import LAYOUT_FILE, Columns, Layout
 
@@ -55,16 +55,9 @@ def read_samples(table: DataTable, layout: Layout, clips: Clips, source: Source,
             samples[sample.id] = row, sample
         except BadCell as error:
             source.problems.append(f"{table.name}: {row.place}: {error}")
-    if unused := list(reader.unused):
-        example = "/".join(Path(unused[0]).parts[-2:])
-        source.remarks.append(
-            f"Not shown from the folders of frames: {counted(len(unused), 'file')}, such as {example}."
-        )
-    if layout.frames and not reader.saw_folder:
-        source.remarks.append(
-            f"`frames` in {LAYOUT_FILE} is not used, as no clip of {Path(table.name).name} is a folder."
-        )
-    return reader.with_one_name_per_video([sample for _, sample in samples.values()])
+    source.media_problems += [f"{table.name}: {doubt}" for doubt in reader.doubts]
+    source.remarks += reader.remarks(Path(table.name).name)
+    return with_one_name_per_video([sample for _, sample in samples.values()], reader.files)
 
 
 @dataclass(frozen=True)
@@ -73,32 +66,17 @@ class _RowReader:
     layout: Layout
     clips: Clips
     decimal_marks: set[str]
-    unused: dict[str, None] = field(default_factory=dict)  # the paths of other files in folders of frames
+    unused: set[str] = field(default_factory=set)  # the paths of other files in folders of frames
+    doubts: list[str] = field(default_factory=list)
     files: dict[str, str] = field(default_factory=dict)  # by a clip's name as typed, the file or folder that it means
 
-    @property
-    def saw_folder(self) -> bool:
-        return any(map(os.path.isdir, self.files.values()))
-
-    def with_one_name_per_video(self, samples: Sequence[Sample]) -> list[Sample]:
-        """However the rows spell a file or a source video, its questions are one cluster."""
-        files = {name: self._identity(path) for name, path in self.files.items()}
-        sources = {files[s.footage]: clip_key(s.video) for s in samples if s.video != s.footage}
-        clusters = [
-            clip_key(s.video) if s.video != s.footage else sources.get(files[s.footage], files[s.footage])
-            for s in samples
-        ]
-        spellings = defaultdict(list)
-        for cluster, sample in zip(clusters, samples, strict=True):
-            spellings[cluster].append((sample.video == sample.footage, len(sample.video), sample.video))
-        names = {cluster: min(found)[2] for cluster, found in spellings.items()}
-        return [replace(sample, video=names[cluster]) for cluster, sample in zip(clusters, samples, strict=True)]
-
-    @staticmethod
-    def _identity(path: str) -> str:
-        """A run without video has no file to go by, only the name."""
-        folder, name = os.path.split(real := os.path.realpath(path))
-        return real if os.path.exists(real) else os.path.join(folder, clip_key(name))
+    def remarks(self, table: str) -> Iterator[str]:
+        """On what the rows that were read leave unused."""
+        if self.unused:
+            example = "/".join(Path(min(self.unused)).parts[-2:])
+            yield f"Not shown from the folders of frames: {counted(len(self.unused), 'file')}, such as {example}."
+        if self.layout.frames and not any(map(os.path.isdir, self.files.values())):
+            yield f"`frames` in {LAYOUT_FILE} is not used, as no clip of {table} is a folder."
 
     def sample(self, row: Row, open_ended: bool) -> Sample:
         question, options = self._required(row, "question", as_text), self._options(row)
@@ -108,9 +86,10 @@ class _RowReader:
         names = self._required(row, "clip", lambda cell: [*filter(None, map(as_id, _one_or_more(cell)))])
         footage, span = public_name(names[0]), self._span(row)
         paths = [*map(self.clips.path, names)]
-        frames, clip, unused = media_at(paths, self.layout, span, self._evidence(row))
+        frames, clip, unused, doubt = media_at(paths, self.layout, span, self._evidence(row))
         self.files[footage] = paths[0]
-        self.unused.update(dict.fromkeys(unused))
+        self.unused.update(unused)
+        self.doubts.extend([f"{row.place}: {doubt}"] if doubt else [])
         name = self._required(row, "id", as_id) if self.roles["id"] else as_id(row.key)
         name = name or _id_from_content(names, span, question, options)
         if options and open_ended:
@@ -126,6 +105,7 @@ class _RowReader:
             frames=frames,
             clip=clip,
             footage=footage,
+            span=span,
             other_answers=tuple(answers[1:]),
         )
 

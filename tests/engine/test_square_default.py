@@ -52,7 +52,12 @@ def test_a_run_replays_also_after_it_is_scored_again(name):
 
 @pytest.mark.parametrize(
     ("name", "more"),
-    [(RD, {}), (RD, {"out": RD}), (RD, {"out": RD, "resolution": 336}), ("runs/capped", {"out": "runs/capped"})],
+    [
+        (RD, {}),
+        (RD, {"out": RD}),
+        (RD, {"out": RD, "resolution": 336}),
+        *((n, {"out": n}) for n in ("runs/capped", "runs/by-time")),
+    ],
 )
 def test_a_finished_run_stays_as_it_is(again, server, name, more):
     before = files("runs")
@@ -87,15 +92,21 @@ def test_a_new_run_keeps_the_shape_and_is_told_apart(again, server):
         again(RD, out=RD, resolution=0)
 
 
-@pytest.mark.parametrize(
-    ("name", "new_calls", "refusal"),
-    [("runs/misread", 2, "wrong colours or the wrong track of hdr.mp4"), ("runs/by-time", 1, "other prompts")],
-)
-def test_replies_to_the_wrong_footage_are_not_reused(again, server, name, new_calls, refusal):
-    with pytest.raises(api.EgoqaError, match=refusal):
-        again(name, out=name)
+@pytest.mark.parametrize(("name", "new_calls"), [("runs/misread", 2), ("runs/by-time", 1)])
+def test_a_new_run_does_not_reuse_replies_to_the_wrong_footage(again, server, name, new_calls):
     assert again(name, resolution=336).complete
     assert server.calls == new_calls
+
+
+def test_a_run_on_the_wrong_picture_is_not_continued(again):
+    with pytest.raises(api.EgoqaError, match=r"wrong colours or the wrong track of hdr\.mp4"):
+        again("runs/misread", out="runs/misread")
+
+
+def test_a_changed_question_is_not_blamed_on_the_squares(again):
+    Path("data/test.csv").write_text(Path("data/test.csv").read_text().replace("shown", "seen"))
+    with pytest.raises(api.EgoqaError, match="its questions, frames or dialogues differ"):
+        again(RD, out=RD)
 
 
 def test_a_training_is_recognised():

@@ -108,6 +108,25 @@ def test_pixels_that_are_not_square_are_made_so(own, sent):
     assert (frame.size, circle_in(frame)) == ((240, 120), pytest.approx((60, 60), abs=2))
 
 
+def test_a_frame_of_another_shape_in_mid_stream_gets_bars(own, sent):
+    with av.open("own/c.webm", "w") as container:
+        stream = container.add_stream("libvpx-vp9", 10, width=160, height=90)
+        for pts, size in enumerate([(160, 90), (90, 160)]):
+            encoder = av.CodecContext.create("libvpx-vp9", "w")
+            encoder.width, encoder.height, encoder.pix_fmt, encoder.time_base = *size, "yuv420p", Fraction(1, 10)
+            (packet,) = [*encoder.encode(av.VideoFrame.from_image(disc(size))), *encoder.encode(None)]
+            packet.stream, packet.pts, packet.dts = stream, pts, pts
+            container.mux(packet)
+    assert [circle_in(frame) for frame in sent("c")] == [pytest.approx((side, side), abs=2) for side in (45, 25)]
+
+
+def test_a_pause_in_a_recording_does_not_lengthen_it(own, sent):
+    times = [n / 10 for n in (*range(10), *range(90, 100))]
+    pictures = [Image.new("RGB", (32, 32), (10 * n,) * 3) for n in range(20)]
+    write_video(own / "c.mp4", pictures, times=times)
+    assert len(sent("c", fps=1, max_frames=32)) == 10
+
+
 def test_a_resolution_gives_squares_and_repeats_a_short_clip(own, sent):
     write_video(own / "c.mp4", [disc((90, 160), 10 * n) for n in range(3)])
     assert [frame.size for frame in sent("c", resolution=64)] == [(64, 64)] * 8
@@ -136,7 +155,7 @@ def test_which_frames_of_two_seconds_are_shown(own, sent, times, settings, expec
 
 def test_a_rate_thins_a_folder_of_frames_too(own, sent):
     (own / "table.toml").write_text("fps = 4")
-    assert shades(sent(folder(*(f"{n}.png" for n in range(12))), fps=1)) == [0, 6, 11]
+    assert shades(sent(folder(*(f"{n}.png" for n in range(12))), fps=1)) == [2, 6, 10]
 
 
 def test_a_rate_that_the_frame_limit_overrides_is_named(own, ask):
@@ -229,7 +248,11 @@ def test_an_animation_among_other_frames_is_refused(own, ask, server):
         ["take1.1.png", "take1.6.png", "take1.11.png"],
         ["t0.png", "t0.25.png", "t0.5.png", "t1.png"],
         ["at_12.25.png", "at_12.5.png", "at_13.75.png"],
-        ["1-open.png", "2-pour.png", "10-stir.png"],
+        ["take_1.0.png", "take_1.8.png", "take_1.16.png"],
+        ["t1.0.png", "t1.25.png", "t1.5.png", "t1.75.png"],
+        ["v1.10_0.25.png", "v1.10_0.5.png", "v1.10_0.75.png"],
+        ["2024.03.05_take1.2.png", "2024.03.05_take1.10.png"],
+        ["1-open.png", "2-open.png", "3-pour.png", "10-stir.png"],
         ["a.png", "b.png", "c.png"],
     ],
 )
@@ -245,6 +268,10 @@ def test_a_folder_s_frames_all_come_in_order(sent, names):
         (["0-depth.png", "0-rgb.png", "1-depth.png", "1-rgb.png"], None, "both 0-depth.png and 0-rgb.png"),
         (["0.jpg", "0.png", "1.jpg", "1.png"], None, "both 0.jpg and 0.png"),
         (["left_0.png", "left_1.png", "right_2.png"], None, "both left_0.png and right_2.png"),
+        (["0_cam0.png", "0_cam1.png", "1_cam0.png", "1_cam1.png"], None, "both 0_cam0.png and 0_cam1.png"),
+        (["cam0_0.png", "cam0_1.png", "cam1_0.png", "cam1_1.png"], None, "both cam0_0.png and cam1_0.png"),
+        (["10-depth.png", "12-rgb.png", "20-depth.png", "22-rgb.png"], None, "both 10-depth.png and 12-rgb.png"),
+        (["take1.9.png", "take1.11.png", "take2.1.png"], None, "either take1.9.png or take1.11.png"),
         (["1.png", "2.png", "cover.jpg"], None, "both 1.png and cover.jpg"),
         (["thumbnail.jpg"], "clip.mp4", "both clip.mp4 and thumbnail.jpg"),
         (["cover.jpg"], "1.dng", "both 1.dng and cover.jpg"),
@@ -257,6 +284,10 @@ def test_a_folder_that_leaves_a_doubt_is_refused(own, ask, names, other, message
         (own / "f" / other).touch()
     with pytest.raises(api.EgoqaError, match=f"test.csv: .*{message}"):
         ask()
+    with pytest.raises(api.EgoqaError, match=message):
+        api.ask("own/f", "Which?", ["this", "that"], model="openai/unasked", offline=True)
+    assert any(message in problem for problem in api.check_data("table", data=own).problems)
+    assert ask(video="none").complete
 
 
 def test_a_pattern_chooses_the_series_or_the_video_and_the_rest_is_named(own, ask, sent):
@@ -267,7 +298,7 @@ def test_a_pattern_chooses_the_series_or_the_video_and_the_rest_is_named(own, as
     assert ask().header.remarks == ["Not shown from the folders of frames: 3 files, such as f/0-depth.png."]
     (own / "table.toml").write_text('frames = "*.mp4"')
     assert len(sent("f")) == 3
-    for pattern, message in (("*.png", "not one series"), ("*.jpg", r"no images that match \*.jpg")):
+    for pattern, message in (("*.png", "not be one series"), ("*.jpg", r"no images that match \*.jpg")):
         (own / "table.toml").write_text(f'frames = "{pattern}"')
         with pytest.raises(api.EgoqaError, match=message):
             ask()
@@ -281,9 +312,11 @@ def test_an_end_may_be_rounded_up_but_not_far_past_the_clip(own, ask, sent, clip
     assert len(sent(clip, 2, 3)) == len(sent(clip, 2, None)) == 5
     for end in (2500, "24:10:00"):
         table((clip, 2, end))
-        with pytest.raises(api.EgoqaError, match=r"ends at \d+ s, but the clip is 2.5 s long; times are in seconds"):
+        with pytest.raises(
+            api.EgoqaError, match=r"ends at \d+ s, but the clip's picture lasts 2.5 s; times are in seconds"
+        ):
             ask()
-        assert "2.5 s long" in api.check_data("table", data=own).problems[0]
+        assert "lasts 2.5 s" in api.check_data("table", data=own).problems[0]
 
 
 def test_evidence_far_past_the_clip_is_refused_and_an_early_start_is_named(own, ask):
@@ -333,13 +366,22 @@ def test_replay_notices_another_file_under_the_same_name(own, ask):
     assert not api.replay("run", data=own).ok
 
 
-def test_answers_are_not_taken_from_a_row_about_another_span(own, ask):
-    write_video(own / "c.mp4", 60)
-    table(("c", 0, 2))
-    ask(out="run")
-    table(("c", 2, 4))
+@pytest.mark.parametrize("other", [(1, 2), (None, None)])
+@pytest.mark.parametrize("clip", ["c", "f"])
+def test_nothing_is_taken_from_a_row_about_another_span(own, ask, clip, other):
+    write_video(own / "c.mp4", 20)
+    folder(*(f"{n}.png" for n in range(20)))
+    (own / "table.toml").write_text('fps = 10\n[columns]\nsource_video = "id"')
+    for name in ("test.csv", "support.csv"):
+        table((clip, 0, 1), (clip, 1, 2), name=name)
+    ask(method="rd", out="run")
+    table((clip, *other), (clip, 1, 2))
     with pytest.raises(api.EgoqaError, match="question 0 of the run is about another part of its clip"):
         api.score("run", data=own)
+    assert api.compare(["run", ask(video="none")])["runs"][0]["questions"] == 1
+    table((clip, *other), (clip, 1, 2), name="support.csv")
+    with pytest.raises(api.EgoqaError, match="built on other footage of example 0"):
+        ask(method="rd", dialogues="run")
 
 
 @pytest.mark.parametrize("settings", [{"method": "rd"}, {"method": "locate", "method_option": {"keep": 2}}])

@@ -137,4 +137,5 @@ def _picture(
     picture: Picture = (tone_mapped(frame, video.hdr) if video.hdr else frame).to_image()  # type: ignore[no-untyped-call]
     for turn in turns:
         picture = picture.transpose(turn)
-    return ImageOps.pad(picture, video.frame_size) if video.shape else resized(picture, video.frame_size)
+    has_bars = video.shape and picture.size != video.frame_size
+    return ImageOps.pad(picture, video.frame_size) if has_bars else resized(picture, video.frame_size)

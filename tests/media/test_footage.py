@@ -371,7 +371,7 @@ def test_replay_notices_another_file_under_the_same_name(own, ask):
 def test_nothing_is_taken_from_a_row_about_another_span(own, ask, clip, other):
     write_video(own / "c.mp4", 20)
     folder(*(f"{n}.png" for n in range(20)))
-    (own / "table.toml").write_text('fps = 10\n[columns]\nsource_video = "id"')
+    (own / "table.toml").write_text('fps = 10\n[columns]\nid = "id"\nsource_video = "id"')
     for name in ("test.csv", "support.csv"):
         table((clip, 0, 1), (clip, 1, 2), name=name)
     ask(method="rd", out="run")

@@ -43,13 +43,14 @@ def decode(video: Video, timeline: Timeline, ticks: Collection[int]) -> dict[int
     # Decoders at different keyframes never wait for each other, as the threads of one decoder do.
     decoders = min(_THREADS, len(groups))
     work = partial(_decode_groups, video, timeline, _THREADS // decoders)
+    waiting = iter(groups)  # shared, so that a decoder that is done early takes over from the others
     with ThreadPoolExecutor(decoders) as pool:
-        shares = pool.map(work, [groups[first::decoders] for first in range(decoders)])
+        shares = pool.map(work, [waiting] * decoders)
         return {tick: picture for share in shares for tick, picture in share.items()}
 
 
 def _decode_groups(
-    video: Video, timeline: Timeline, threads: int, groups: Sequence[tuple[int, set[int]]]
+    video: Video, timeline: Timeline, threads: int, groups: Iterator[tuple[int, set[int]]]
 ) -> dict[int, Picture]:
     """Each group is a keyframe's number and the ticks that follow it."""
     pictures: dict[int, Picture] = {}

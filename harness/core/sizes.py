@@ -6,6 +6,7 @@ Size = tuple[int, int]
 
 SQUARE_SIDE = 336
 """Of QaEgo4D's frames. A video's frames have as many pixels by default, in their own shape."""
+SMALLEST_SIDE = 16
 
 
 def capped(size: Size, max_pixels: float | None) -> Size:
@@ -18,7 +19,7 @@ def capped(size: Size, max_pixels: float | None) -> Size:
 
 
 def side_within(max_pixels: int | None, side: int = SQUARE_SIDE) -> int:
-    return min(side, max(16, math.isqrt(max_pixels))) if max_pixels else side
+    return min(side, max(SMALLEST_SIDE, math.isqrt(max_pixels))) if max_pixels else side
 
 
 def size_text(size: Size) -> str:

@@ -7,7 +7,7 @@ from egoqa.errors import EgoqaError
 from egoqa.harness.core.addresses import without_address
 from egoqa.harness.core.files import user_path
 from egoqa.harness.core.settings import Settings, flag
-from egoqa.harness.core.sizes import side_within
+from egoqa.harness.core.sizes import SMALLEST_SIDE, side_within
 from egoqa.harness.core.task import Protocol, Task
 from egoqa.harness.data.splits import is_clean
 from egoqa.harness.methods.base import Method
@@ -19,7 +19,6 @@ from egoqa.harness.models.base import MODEL_OPTIONS, Provider
 from egoqa.harness.models.naming import provider_class, refuse_idle_keys
 from egoqa.harness.prompting.templates import layered, read_templates
 
-_SMALLEST_SIDE = 16
 _MAIN_MODEL_ONLY = {"adapter", "thinking", "media_resolution", "video_input"}
 _FOR_EXAMPLES = ("support_size", "support_frames", "shuffle_support", "icl_timestamps")
 _FOR_BUILDING = ("dialogue_answer_tokens", "reflection_tokens", "dialogue_temperature", "dialogue_frames")
@@ -48,8 +47,8 @@ def resolved(
     Identify the model first.
     """
     cap = given.max_pixels
-    if given.resolution and given.resolution < _SMALLEST_SIDE:
-        raise EgoqaError(f"--resolution must be 0, or {_SMALLEST_SIDE} or more, not {given.resolution}")
+    if given.resolution and given.resolution < SMALLEST_SIDE:
+        raise EgoqaError(f"--resolution must be 0, or {SMALLEST_SIDE} or more, not {given.resolution}")
     if cap and given.resolution and given.resolution**2 > cap:
         raise EgoqaError(f"--resolution {given.resolution} needs more than --max-pixels {cap}; leave one out")
     paper = {name: value for name, value in (protocol.settings if protocol else {}).items() if name not in idle}

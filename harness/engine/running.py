@@ -29,10 +29,10 @@ from egoqa.harness.runs.writing import require_free
 
 
 def make_run(task: Task, method: Method, models: ModelsInUse) -> Run:
-    plan, out, saved = _prepare(task, method, models)
-    if is_run(out) and not saved:
+    plan, out, saved, why_other = _prepare(task, method, models)
+    if why_other:
         raise EgoqaError(
-            f"{out} holds a different run ({difference(plan, read_run(out).header)}). Choose another --out; "
+            f"{out} holds a different run ({why_other}). Choose another --out; "
             "calls that are in the cache are not paid again"
         )
     require_free(out, plan.header.fingerprint)
@@ -51,7 +51,7 @@ def estimate_run(task: Task, method: Method, models: ModelsInUse, embed: bool = 
     """With `embed`, local embeddings are computed, so that the frames and examples that they choose are known."""
     if embed:
         _identify_embedders(method, models)
-    plan, _, saved = _prepare(task, method, models)
+    plan, _, saved, _ = _prepare(task, method, models)
     return dry_run(replace(plan, annotate=partial(with_frames_shown, models=models)), models, saved, embed)
 
 
@@ -72,18 +72,19 @@ def _identify_embedders(method: Method, models: ModelsInUse) -> None:
         CachedModel(provider, models.store, online=True).require_reachable()
 
 
-def _prepare(task: Task, method: Method, models: ModelsInUse) -> tuple[AnswerPlan, Path, Run | None]:
-    """The plan, its folder, and the run in that folder if it is this same run."""
+def _prepare(task: Task, method: Method, models: ModelsInUse) -> tuple[AnswerPlan, Path, Run | None, str | None]:
+    """The plan and its folder; then the run in that folder if it is this same run, or else why it is another."""
     named = user_path(models.settings.out) if models.settings.out else None
     if named and is_run(named):
         models.learn_identities(read_header(named))
     plan = plan_answers(task, method, models)
     out = named or default_folder(plan.header)
     held = read_run(out) if is_run(out) else None
-    saved = held if held and not difference(plan, held.header) else None
+    why_other = difference(plan, held.header) if held else None
+    saved = None if why_other else held
     if saved and (side := saved.header.settings["resolution"]) and not plan.prompts.settings.resolution:
         models.watcher.note(
             f"{out} was begun with frames stretched to {side}x{side}, and goes on with them. "
             "For frames in the video's own shape, give a new --out."
         )
-    return with_graders(continued(plan, saved, models.settings) if saved else plan, models), out, saved
+    return with_graders(continued(plan, saved, models.settings) if saved else plan, models), out, saved, why_other

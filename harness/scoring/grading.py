@@ -76,7 +76,8 @@ def _judge_ask(judge: Json, sample: Sample, record: Record, prompts: Prompter) -
     scopes = judge["model"], judge["model"].partition("/")[0]
     frames, clip = prompts.task.judge_frames, sample.clip
     # A predictions file has no frame settings of its own.
-    square = prompts.settings.with_defaults({"resolution": prompts.task.defaults.get("resolution")}).resolution
+    given = prompts.settings.resolution
+    square = prompts.task.defaults.get("resolution") if given is None else given
     video = [FramePlan(square=SQUARE_SIDE if square else None).video(clip, frames)] if frames and clip else []
     system = [say("system", text)] if (text := prompts.render("judge_system", *scopes)) else []
     messages = (*system, say("user", *video, prompts.render("judge", *scopes, **values)))

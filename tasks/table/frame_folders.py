@@ -35,7 +35,8 @@ def frames_in(folder: str, pattern: str | None, advice: str) -> Listing:
     media = [name for name in names if name.lower().endswith(MEDIA_SUFFIXES) and fnmatchcase(name.lower(), wanted)]
     if not media:
         raise BadCell(f"the folder {folder} holds no images" + (f" that match {pattern}" if pattern else ""))
-    counted, timed = _sorted(media, _COUNTER), _sorted(media, _DECIMAL)
+    counted = _sorted(media, _COUNTER)
+    timed = _sorted(media, _DECIMAL) if any(map(_DOTTED.search, media)) else counted
     ordered, doubt = counted if counted == timed else _by_dotted_numbers(counted, timed), None
     if pair := _of_two_series(counted, chosen=bool(pattern)):
         doubt = f"the folder {folder} holds both {pair[0]} and {pair[1]}, which may not be one series; {advice}"

@@ -1,5 +1,7 @@
 """Server addresses in a form that is safe to store and show. The full form may hold a credential."""
 
+import re
+from collections.abc import Sequence
 from urllib.parse import urlsplit
 
 from egoqa.errors import EgoqaError
@@ -11,6 +13,23 @@ _LOOPBACK = ("127.0.0.1", "localhost", "::1", "0.0.0.0")
 def without_address(model: str) -> str:
     """`provider/name@URL` as `provider/name`."""
     return model.partition("@http")[0]
+
+
+def public_name(model: str) -> str:
+    """`provider/name@URL` without the credentials of its URL."""
+    name, at, url = model.partition("@http")
+    return f"{name}@{public_url('http' + url)}" if at else name
+
+
+def recorded_names(models: Sequence[str]) -> dict[str, str]:
+    """What a run calls each of a method's models: its name, with its address only where two have that name."""
+    names = [*map(without_address, {*map(public_name, models)})]
+    return {m: public_name(m) if names.count(without_address(m)) > 1 else without_address(m) for m in models}
+
+
+def without_passwords(text: str) -> str:
+    """Any text, with the user and password taken out of each URL in it."""
+    return re.sub(r"(?<=://)[^/\s\"]*@", "", text)
 
 
 def public_url(url: str) -> str:

@@ -16,6 +16,6 @@ def typed(task: Task, sample: Sample, kind: str | None = None) -> Sample:
 
 
 def needs_model(task: Task, sample: Sample, classify: str) -> bool:
-    if not task.question_types.get(sample.domain):
+    if len(task.question_types.get(sample.domain, ())) < 2:  # there is nothing to choose from
         return False
     return classify == "model" or (sample.type is None and (classify == "untyped" or not typed(task, sample).type))

@@ -13,7 +13,11 @@ from egoqa.harness.engine.execution import Execution
 from egoqa.harness.engine.models_in_use import ModelsInUse
 from egoqa.harness.engine.planning import plan_answers
 from egoqa.harness.methods.base import Method
+from egoqa.harness.methods.classify import UNTYPED
+from egoqa.harness.models.cached import identity_note
+from egoqa.harness.models.naming import has_server, provider_for
 from egoqa.harness.prompting.templates import layered
+from egoqa.harness.runs import data_locations
 from egoqa.harness.runs.record import Run
 
 _OF_THE_PROMPT = (
@@ -33,7 +37,24 @@ def settings_of(lender: Run, given: Json) -> Json:
         raise EgoqaError(f"{lender.folder} was made with the adapter {header.adapter}; give --adapter, or --model")
     same_model = given.get("model") in (None, header.settings["model"])
     names = (*_OF_THE_PROMPT, *_OF_THE_MODEL) if same_model else _OF_THE_PROMPT
-    return {name: header.settings.get(name) for name in names} | {"method": "rd"}
+    settings = {name: header.settings.get(name) for name in names} | {"method": "rd"}
+    return settings | _server_of(lender, given) if same_model else settings
+
+
+def _server_of(lender: Run, given: Json) -> Json:
+    """The address and key of the run's model. Its name alone would send the frames to the vendor."""
+    header, model = lender.header, lender.header.settings["model"]
+    if not has_server(model):
+        return {}
+    server = {} if "base_url" in given else data_locations.recall_server(header.identity_note)
+    provider = provider_for(model, base_url=(server | given).get("base_url"), revision=header.settings["revision"])
+    moved = "base_url" in given and not provider.vendor
+    if identity_note(provider.spec) != header.identity_note and not moved:
+        raise EgoqaError(
+            f"{lender.folder} did not ask {model} at {provider.spec.address or 'its vendor'}; "
+            "give --base-url with the server of that run, or another --model"
+        )
+    return server
 
 
 def placed(task: Task, sample: Sample, lender: Run) -> tuple[Task, Sample]:
@@ -45,7 +66,8 @@ def placed(task: Task, sample: Sample, lender: Run) -> tuple[Task, Sample]:
     types = sorted(
         {dialogue.type for dialogue in lender.dialogues if dialogue.domain == domain and not dialogue.without}
     )
-    kind = typed(task, sample).type if len(types) > 1 else sample.type or types[0]
+    only = None if types == [UNTYPED] else types[0]
+    kind = typed(task, sample).type if len(types) > 1 else sample.type or only
     task = copy(task)
     vars(task).update(
         templates=layered(task.templates, lender.header.templates),  # the run's include those of its protocol

@@ -10,7 +10,7 @@ from msgspec import convert
 
 from egoqa.cache.keys import Json, digest
 from egoqa.errors import EgoqaError, Unavailable
-from egoqa.harness.core.addresses import without_address
+from egoqa.harness.core.addresses import recorded_names, without_address
 from egoqa.harness.core.chat import Decoding, Image
 from egoqa.harness.core.files import user_path
 from egoqa.harness.core.sample import Sample
@@ -50,11 +50,12 @@ def plan_answers(task: Task, method: Method, models: ModelsInUse) -> AnswerPlan:
     refuse_idle(task, method, given)
     provider = main_provider(given)
     model = _identified(models.add(provider), models)
-    others = [_identified(other, models) for other in _side_models(other_models(method, given), models)]
+    names = recorded_names(other_models(method, given))
+    others = [_identified(other, models) for other in _side_models(list(names), models)]
     protocol = protocol_of(task, provider, given)
     settings = resolved(task, provider, given, protocol, idle_settings(task, method, given))
     settings, overrides = for_method(method, settings), replaced_templates(protocol, given)
-    described = list(map(_described, others))
+    described = [_described(other, name) for other, name in zip(others, names.values(), strict=True)]
     prompts = make_prompter(task, settings, overrides, described)
     source = source_for(task, settings)
     samples, support, damaged = read_questions(method, prompts, source, models)
@@ -131,10 +132,10 @@ def _identified(model: CachedModel, models: ModelsInUse) -> CachedModel:
     return model
 
 
-def _described(model: CachedModel) -> Json:
+def _described(model: CachedModel, name: str | None = None) -> Json:
     """As run.json has a judge or a method's other model. It is asked with its own default decoding."""
     decoding = decoding_of(Settings().with_defaults(model.provider.defaults())).to_json()
-    return {"model": model.name, "identity": model.identity, "identity_note": model.note, "decoding": decoding}
+    return {"model": name or model.name, "identity": model.identity, "identity_note": model.note, "decoding": decoding}
 
 
 def _clip_lengths(samples: Sequence[Sample]) -> dict[str, float]:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import fields
 from pathlib import Path
 
-from egoqa.harness.core.addresses import without_address
+from egoqa.harness.core.addresses import without_address, without_passwords
 from egoqa.harness.core.settings import Settings, flag
 from egoqa.harness.core.task import Task
 from egoqa.harness.runs.record import Header
@@ -71,7 +71,7 @@ def has_own_scorer(header: Header) -> bool:
 
 def _without_folder(value: str) -> str:
     """`hf//home/me/tuned` becomes `hf/.../tuned`, and `routes=~/x.toml` becomes `routes=.../x.toml`."""
-    value = without_address(value)
+    value = without_passwords(without_address(value))
     for start in ("//", "/~", "=/", "=~"):
         if start in value:
             return f"{value[: value.index(start) + 1]}.../{value.rstrip('/').rpartition('/')[2]}"

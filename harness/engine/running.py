@@ -21,7 +21,7 @@ from egoqa.harness.engine.resuming import continued, default_folder, difference,
 from egoqa.harness.engine.seeds import IDLE_SEED, seed_matters
 from egoqa.harness.methods.base import Method
 from egoqa.harness.models.cached import CachedModel
-from egoqa.harness.models.naming import side_provider
+from egoqa.harness.models.naming import main_provider, side_provider
 from egoqa.harness.runs import data_locations
 from egoqa.harness.runs.reading import is_run, read_header, read_run
 from egoqa.harness.runs.record import Run
@@ -44,6 +44,9 @@ def make_run(task: Task, method: Method, models: ModelsInUse) -> Run:
     if models.settings.seed and dry.new_calls and not seed_matters(dry.run):
         models.watcher.note(f"--seed changes nothing here: {IDLE_SEED}.")
     data_locations.remember(plan.header.fingerprint, models.settings)
+    spec = main_provider(models.settings).spec
+    if spec.address and not {"@", "?"} & set(spec.base_url or ""):  # else it is of no use without its password
+        data_locations.remember_server(plan.header.identity_note, spec.address, spec.api_key_env)
     return Execution(plan, dry, models, saved, out).run()
 
 

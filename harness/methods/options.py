@@ -9,7 +9,7 @@ from typing import Any, Self, cast, get_type_hints
 
 from egoqa.cache.keys import Json
 from egoqa.errors import EgoqaError
-from egoqa.harness.core.addresses import without_address
+from egoqa.harness.core.addresses import recorded_names, without_passwords
 from egoqa.harness.core.files import read_table, user_path
 from egoqa.harness.core.plugins import Trust, note_user_code
 from egoqa.harness.core.settings import assignment
@@ -91,15 +91,17 @@ def plain_options(method: Method) -> Json:
             plain[name] = {"method": name_of(value), **plain_options(value)}
         elif isinstance(value, TableOption):
             plain[name] = value.to_json()
-        elif isinstance(value, str) and value in method.models():
-            plain[name] = without_address(value)
         else:
             try:
                 plain[name] = to_jsonable_python(sorted(value) if isinstance(value, set | frozenset) else value)
             except PydanticSerializationError:
                 where = f"the field {name} of {type(method).__name__}"
                 raise EgoqaError(f"{where} cannot be saved as JSON; if it is no option, give it init=False") from None
-    return plain
+    # As text, because a model can be named anywhere in a list, a table or a longer string.
+    text, names = json.dumps(plain), recorded_names(method.models())
+    for model in sorted(names, key=len, reverse=True):
+        text = text.replace(json.dumps(model)[1:-1], json.dumps(names[model])[1:-1])
+    return dict(json.loads(without_passwords(text)))
 
 
 def _option_types(kind: type) -> dict[str, Any]:

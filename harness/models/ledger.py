@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from egoqa.cache.keys import Json, call_key
+from egoqa.cache.keys import Json, call_key, digest
+from egoqa.harness.core.addresses import without_address
 from egoqa.harness.core.chat import Request, Response
 from egoqa.harness.core.phases import Phase
 from egoqa.harness.models.base import Failure, Job, Result
@@ -20,7 +21,7 @@ class ModelRef(NamedTuple):
     @classmethod
     def of(cls, described: Json) -> "ModelRef":
         """From a model as run.json describes it."""
-        return cls(described["model"], described["identity"])
+        return cls(without_address(described["model"]), described["identity"])
 
 
 class Ask(NamedTuple):
@@ -53,7 +54,7 @@ class Ledger:
     def stream(self, asks: Sequence[Ask]) -> Iterator[tuple[int, Reply]]:
         """Each ask's position and reply, as they come. Identical requests are sent once."""
         waiting: dict[str, list[int]] = {}
-        jobs: defaultdict[str, list[Job]] = defaultdict(list)
+        jobs: defaultdict[str, list[Job]] = defaultdict(list)  # by identity: two servers may use one model name
         for position, ask in enumerate(asks):
             key = call_key(ask.model.identity, ask.request.to_json())
             if key in self._calls:
@@ -64,7 +65,7 @@ class Ledger:
                 yield position, self._keep(key, ask, response)
             else:
                 waiting[key] = [position]
-                jobs[ask.model.name].append(Job(key, ask.request, ask.phase, ask.label))
+                jobs[digest(ask.model.identity)].append(Job(key, ask.request, ask.phase, ask.label))
         for of_one_model in jobs.values():
             for results in self._fill(asks[waiting[of_one_model[0].key][0]].model, of_one_model):
                 for job, got in results:

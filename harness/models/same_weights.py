@@ -12,7 +12,7 @@ from egoqa.cache.keys import Json, digest
 from egoqa.cache.store import Store
 from egoqa.errors import Stopped
 from egoqa.harness.core.chat import Decoding, Image, Message, Request, Response, Video
-from egoqa.harness.models.base import Provider
+from egoqa.harness.models.base import Context, Provider
 
 Reply = tuple[Request, Response]
 Ask = Callable[[Request], Response | None]
@@ -93,6 +93,18 @@ class WeightsGuard:
         if (note := {"state": state, "calls": calls}) != self._note and self._store.writable:
             self._store.set_note(self._name, note)
         self._note = note
+
+
+def keep_revision_private(provider: Provider, context: Context) -> None:
+    """A --revision leaves the address out of the identity, so a forgotten --base-url would pass for the same model."""
+    spec, name = provider.spec, "private:" + digest(context.identity)
+    if spec.revision and not provider.vendor:
+        context.store.set_note(name, {"address": spec.address})
+    elif spec.revision and (note := context.store.note(name)):
+        raise Stopped(
+            f"--revision {spec.revision} names the weights of {spec} at {note['address']}, and not the vendor's; "
+            "give --base-url, or another --revision"
+        )
 
 
 def _repeats(replies: list[Reply], ask: Ask) -> bool:

@@ -1,4 +1,7 @@
-"""Where this machine keeps each run's data. A run folder names no file outside itself, so the note lives here."""
+"""Where this machine finds each run's data and server.
+
+A run folder may be someone else's, so no path or address is ever taken from it. The notes live here instead.
+"""
 
 import json
 from contextlib import suppress
@@ -7,17 +10,24 @@ from pathlib import Path
 
 import platformdirs
 
-from egoqa.cache.keys import digest
+from egoqa.cache.keys import Json, digest
 from egoqa.harness.core.files import user_path
 from egoqa.harness.core.settings import Settings
 
 
 def remember(fingerprint: str, settings: Settings) -> None:
-    paths = [path and str(user_path(path).resolve()) for path in (settings.data, settings.support_data)]
-    # Only a convenience: without the note, commands ask for --data.
-    with suppress(OSError):
-        _note(fingerprint).parent.mkdir(parents=True, exist_ok=True)
-        _note(fingerprint).write_text(json.dumps(paths))
+    _write(fingerprint, [path and str(user_path(path).resolve()) for path in (settings.data, settings.support_data)])
+
+
+def remember_server(identity_note: str, address: str, key_variable: str | None) -> None:
+    _write(identity_note, {"base_url": address, "api_key_env": key_variable})
+
+
+def recall_server(identity_note: str) -> Json:
+    """The settings with which this machine last reached that model, if it ever did."""
+    with suppress(OSError, ValueError):
+        return dict(json.loads(_note(identity_note).read_text()))
+    return {}
 
 
 def recall(fingerprint: str, settings: Settings) -> Settings:
@@ -29,5 +39,12 @@ def recall(fingerprint: str, settings: Settings) -> Settings:
     return settings
 
 
-def _note(fingerprint: str) -> Path:
-    return platformdirs.user_state_path("egoqa") / "data" / digest(fingerprint)[:32]
+def _write(name: str, value: object) -> None:
+    # Only a convenience: without the note, commands ask for --data or --base-url.
+    with suppress(OSError):
+        _note(name).parent.mkdir(parents=True, exist_ok=True)
+        _note(name).write_text(json.dumps(value))
+
+
+def _note(name: str) -> Path:
+    return platformdirs.user_state_path("egoqa") / "data" / digest(name)[:32]

@@ -24,6 +24,7 @@ from egoqa.harness.models.hosted.request_size import RequestSize, first_frame
 from egoqa.harness.models.hosted.retry import Retrier
 from egoqa.harness.models.hosted.secrets import Scrubber
 from egoqa.harness.models.hosted.sharing import Round, Share
+from egoqa.harness.models.same_weights import keep_revision_private
 
 Send = Callable[[], Response]
 
@@ -35,6 +36,7 @@ class HostedBackend(Backend):
 
     def __init__(self, provider: Hosted, context: Context, key: str | None) -> None:
         self.provider, self.spec, self.context = provider, provider.spec, context
+        keep_revision_private(provider, context)
         self.scrubber = Scrubber((key, *provider.endpoint.secrets))
         self.retrier = Retrier(self.spec.rpm, context.notify)
         self.meter = Meter(context.budget, context.prices, str(self.spec))

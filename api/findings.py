@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from egoqa.api.loading import Trust, task_for, task_if_installed, trusted_task
+from egoqa.api.loading import Trust, task_for, task_if_trusted, trusted_task
 from egoqa.cache.database import database_in
 from egoqa.cache.frames import FrameStore
 from egoqa.cache.keys import Json
@@ -20,7 +20,7 @@ from egoqa.harness.data.splits import load_split, read_split, source_for, source
 from egoqa.harness.engine.models_in_use import ModelsInUse
 from egoqa.harness.engine.rescoring import with_answers
 from egoqa.harness.engine.scoring_saved import from_predictions
-from egoqa.harness.engine.verifying import require_same_references, require_unedited
+from egoqa.harness.engine.verifying import read_today, require_same_references
 from egoqa.harness.media.inventory import with_digests
 from egoqa.harness.report.comparison import comparison
 from egoqa.harness.report.comparison_names import run_names
@@ -185,10 +185,10 @@ def _names(opened: Sequence[_Opened], given: Sequence[str] | None) -> list[str]:
 
 
 def _checked(run: Run, given: Settings, trust: Trust) -> Run:
-    """The run, if it is as it was saved and agrees with --data, and with the answers that only --data has."""
+    """The run by today's rules, with the answers that only --data has. It must be unedited, and agree with --data."""
     settings = run.header.settings
     if run.folder:
-        require_unedited(run, task_if_installed(settings["task"]))
+        run = read_today(run, task_if_trusted(settings["task"], trust))
     if not given.data:
         return run
     task = trusted_task(settings["task"], trust)

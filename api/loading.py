@@ -14,7 +14,7 @@ from egoqa.harness.methods.options import make_method
 from egoqa.harness.runs.record import Header
 from egoqa.tasks import TASKS
 
-__all__ = ["Trust", "load_task", "task_for", "task_if_installed", "trusted_method", "trusted_task"]
+__all__ = ["Trust", "load_task", "task_for", "task_if_trusted", "trusted_method", "trusted_task"]
 
 
 def load_task(name: str) -> Task:
@@ -34,9 +34,9 @@ def trusted_task(name: str, trust: Trust) -> Task:
     return _as_task(name, TASKS.load_trusted(name, trust))
 
 
-def task_if_installed(name: str) -> Task | None:
-    """None for a user's `module:object`, and for a task that this machine does not have."""
-    return load_task(name) if name in TASKS.built_in or name in TASKS.names() else None
+def task_if_trusted(name: str, trust: Trust) -> Task | None:
+    """None for a user's `module:object` that is not in `trust`, and for a task that this machine does not have."""
+    return load_task(name) if name in TASKS.built_in or name in trust or name in TASKS.names() else None
 
 
 def trusted_method(header: Header, trust: Trust) -> Method:

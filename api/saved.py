@@ -13,8 +13,9 @@ from egoqa.harness.core.watcher import Watcher
 from egoqa.harness.engine import replaying
 from egoqa.harness.engine.models_in_use import ModelsInUse
 from egoqa.harness.engine.scoring_saved import score_predictions, score_run
-from egoqa.harness.engine.verifying import dataset_differences, require_unedited
+from egoqa.harness.engine.verifying import dataset_differences, read_today
 from egoqa.harness.money.spending import Spending
+from egoqa.harness.report.remarks import reading_remark
 from egoqa.harness.runs.reading import read_run
 from egoqa.tasks import DEFAULT_TASK
 
@@ -61,7 +62,9 @@ def replay(
     against_data = (
         dataset_differences(saved, task, Settings.parse({"data": data}), watcher or Watcher()) if data else []
     )
-    return replace(found, run=Run.of(found.run), differences=found.differences + against_data)
+    return replace(
+        found, run=Run.of(found.run), today=Run.of(found.today), differences=found.differences + against_data
+    )
 
 
 @reporting_user_mistakes()
@@ -78,8 +81,10 @@ def submit(
     """Write the file for the leaderboard of the run's task. Returns the ids of the questions that have no answer."""
     run = read_run(folder)
     task = trusted_task(run.header.settings["task"], trust)
-    require_unedited(run, task)
+    watcher = watcher or Watcher()
+    if remark := reading_remark(read_today(run, task)):
+        watcher.note(f"{remark} The file has the saved answers; for today's, first run `egoqa score {run.folder}`.")
     path = user_path(out or task.submission_name)
     missing = task.submit(run, user_path(template) if template else None, path, allow_missing, filler)
-    (watcher or Watcher()).note(f"Wrote {path}")
+    watcher.note(f"Wrote {path}")
     return missing

@@ -12,7 +12,7 @@ from egoqa.harness.core.files import AnyPath, read_table, user_path, write_text
 from egoqa.harness.core.plugins import reporting_user_mistakes
 from egoqa.harness.core.settings import Settings, changed_settings, flag
 from egoqa.harness.engine.resolving import idle_settings
-from egoqa.harness.engine.verifying import require_unedited
+from egoqa.harness.engine.verifying import read_today
 from egoqa.harness.methods.route import ROUTED_SETTINGS, Routes, Way
 from egoqa.harness.report.comparison_names import described, run_names
 from egoqa.harness.report.tuning import tuning
@@ -45,7 +45,7 @@ def tune(
     names = run_names(runs, [one.name or usual for one, usual in zip(found, run_names(runs), strict=True)])
     candidates = {name: _candidate(run, trust) for name, run in zip(names, runs, strict=True)}
     _require_alike(candidates)
-    tuned = tuning(runs, names, measure)
+    tuned = tuning([read_today(run, trusted_task(run.header.settings["task"], trust)) for run in runs], names, measure)
     routes = [
         replace(candidates[group["chosen"]].way, domain=group["domain"], type=group["type"])
         for group in tuned["groups"]
@@ -78,7 +78,6 @@ def _candidate(run: Run, trust: Trust) -> _Candidate:
     }
     if fault := next((text for text, applies in faults.items() if applies), None):
         raise EgoqaError(f"{run.folder} {fault}")
-    require_unedited(run, task)
     method = trusted_method(header, trust)
     routed = {name: value for name, value in changed_settings(header.settings).items() if name in ROUTED_SETTINGS}
     free = {*_MAY_DIFFER, *idle_settings(task, method, settings)}

@@ -109,11 +109,16 @@ def replay(folder: str, data: str | None, trust: tuple[str, ...], by: str, style
 def _replay(folder: str, data: str | None, trust: tuple[str, ...], by: str, style: str, as_json: bool) -> None:
     from egoqa import api
     from egoqa.commands.terminal import Terminal, print_result, tell
+    from egoqa.harness.report.remarks import reading_remark
     from egoqa.harness.report.run_tables import run_tables
 
     result = api.replay(folder, data=data, trust=trust, watcher=Terminal())
     faults = result.misses + result.differences
     summary = api.summarize(result.run, by) | {"misses": result.misses, "differences": result.differences}
+    today = api.summarize(result.today, by) if result.today.as_saved else summary
+    summary |= {"changes": result.changes, "today": {name: today[name] for name in ("accuracy", "measures")}}
+    if remark := reading_remark(result.today):
+        summary["remarks"].insert(0, f"{remark} The scores here are the saved ones.")
     if as_json or not faults:
         print_result(summary, run_tables(summary), style, as_json)
     for fault in faults[:_MISSES_SHOWN]:
@@ -122,7 +127,11 @@ def _replay(folder: str, data: str | None, trust: tuple[str, ...], by: str, styl
         misses = counted(len(result.misses), "miss", "misses")
         raise api.EgoqaError(f"the replay has {misses} and {counted(len(result.differences), 'difference')}")
     agreement = f" and agrees with {data}" if data else ""
-    tell(f"Replayed {counted(len(result.run.calls), 'call')}; every record matches{agreement}.")
+    if result.changes:
+        tell(f"An earlier egoqa made this run. This one differs in {counted(len(result.changes), 'place')}, such as:")
+        tell("\n".join(result.changes[:_MISSES_SHOWN]))
+    verdict = "the run is as it was saved" if result.changes else "every record matches"
+    tell(f"Replayed {counted(len(result.run.calls), 'call')}; {verdict}{agreement}.")
     if not result.ok:
         raise api.EgoqaError("the run is incomplete")
 

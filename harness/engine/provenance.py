@@ -6,11 +6,14 @@ import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import fields
+from functools import cache
 from pathlib import Path
 
 from egoqa.harness.core.addresses import without_address, without_passwords
 from egoqa.harness.core.settings import Settings, flag
 from egoqa.harness.core.task import Task
+from egoqa.harness.methods.base import Method
+from egoqa.harness.methods.route import ways_of
 from egoqa.harness.runs.record import Header
 
 _PACKAGES = ("egoqa", "pillow", "av", "torch", "transformers", "peft", "openai", "google-genai")
@@ -22,11 +25,25 @@ def versions() -> dict[str, str]:
     """Of what is installed, all that could bear on a reply or a score."""
     from importlib.metadata import PackageNotFoundError, version
 
-    found = {"python": sys.version.split()[0]}
+    found = {"python": sys.version.split()[0], "source": _source_digest()}
     for package in _PACKAGES:
         with suppress(PackageNotFoundError):
             found[package] = version(package)
     return found
+
+
+@cache
+def _source_digest() -> str:
+    """Of egoqa's own code, which can change while its version number stays."""
+    package = Path(__file__).parents[2]
+    files = sorted(path for folder in ("harness", "tasks") for path in (package / folder).rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:16]
+
+
+def is_only_egoqa_new(header: Header, task: Task, method: Method) -> bool:
+    """Whether another egoqa made the run, with the same code of the user's as today."""
+    own = plugin_digests(task, *(way.method for way in ways_of(method)))
+    return header.versions.get("source") != _source_digest() and own.items() <= header.plugins.items()
 
 
 def command_of(given: Settings) -> str:

@@ -5,9 +5,13 @@ from dataclasses import dataclass, replace
 from difflib import unified_diff
 
 from egoqa.harness.core.chat import Request
+from egoqa.harness.core.phases import Phase
 from egoqa.harness.core.task import Task
 from egoqa.harness.engine.answering import AnswerPlan
 from egoqa.harness.engine.plan import Plan
+from egoqa.harness.engine.planning import fingerprint
+from egoqa.harness.engine.provenance import is_only_egoqa_new
+from egoqa.harness.engine.rereading import changed_fields, differences, reread
 from egoqa.harness.engine.rescoring import RescorePlan
 from egoqa.harness.methods.base import Method
 from egoqa.harness.models.base import Job, Result
@@ -16,15 +20,18 @@ from egoqa.harness.prompting.lines import prompt_lines
 from egoqa.harness.runs.record import Record, Run
 
 _DIFF_LINES = 40
+_NOT_SAVED = "not in the run folder"
 
 
 @dataclass(frozen=True)
 class Replay:
     """What a replay found. It is `ok` if the run is complete and follows from its saved replies."""
 
-    run: Run  # as today's code makes it
+    run: Run  # as it was saved; or if it has misses or differences, as today's code makes it
     misses: list[str]  # each names a call whose prompt is not in the folder, and shows what changed
     differences: list[str]  # saved records and dialogues that do not follow from the saved replies
+    today: Run  # with its replies read by today's rules
+    changes: list[str]  # what this egoqa reads or asks otherwise than the one that made the run. These are no faults
 
     @property
     def ok(self) -> bool:
@@ -33,48 +40,95 @@ class Replay:
 
 def replay(saved: Run, task: Task, method: Method | None) -> Replay:
     """A run of a predictions file has no method, and only its grading is replayed."""
+    read = reread(saved, task)
+    faults = [*read.faults, *(f"{name} was edited after the run was saved" for name in saved.edited)]
     plan: Plan = RescorePlan.of(task, saved)
     if method:
         plan = AnswerPlan(saved.header, saved.samples, saved.support, plan.prompts, method, saved.dialogues)
-    by_label = {call.label: call for call in saved.calls.values()}
+    rebuilt, missed = _rebuilt(saved, plan)
+    pairs = list(zip(saved.records, read.run.records, rebuilt.records, strict=True))
+    reread_ids = {before.id for before, today, _ in pairs if changed_fields(before, today)}
+    # A reader or a judge was shown only what the earlier reading made it necessary to show.
+    misses = _described(saved, [job for job in missed if not (reread_ids and job.phase.is_grading)])
+    unlike = [(today, new) for _, today, new in pairs if not _lacks_a_call(new) and changed_fields(today, new)]
+    found = [text for pair in unlike for text in differences(*pair)]
+    changes = [f"question {before.id}: {_reading(before, today)}" for before, today, _ in pairs if before != today]
+    if isinstance(plan, AnswerPlan) and (misses or found) and _is_egoqas_doing(saved, plan, unlike):
+        changes += [*misses, *(f"question {today.id}: {_reading(today, new)}" for today, new in unlike)]
+        misses, found = [], []
+    elif misses:
+        found = []  # after a miss, records differ as a matter of course
+    faults += [*found, *_edits(saved, rebuilt, bool(missed))]
+    if faults or misses:
+        return Replay(rebuilt, misses, [] if misses else faults, rebuilt, [])
+    today = replace(saved, records=rebuilt.records, as_saved=saved) if unlike and not missed else read.run
+    return Replay(saved, [], [], today, changes)
+
+
+def _rebuilt(saved: Run, plan: Plan) -> tuple[Run, list[Job]]:
+    """The run as today's code makes it, and the calls that it would need beyond the saved ones."""
     missed: list[Job] = []
 
     def miss(model: ModelRef, jobs: list[Job]) -> list[list[Result]]:
         missed.extend(jobs)
-        return failing(jobs, "not in the run folder")
+        return failing(jobs, _NOT_SAVED)
 
-    ledger = Ledger(lambda key: saved.calls[key].response if key in saved.calls else None, miss)
-    run = replace(plan.carry_out(ledger), folder=saved.folder).annotated_like(saved)
+    run = plan.carry_out(Ledger(saved.response_to, miss))
+    return replace(run, folder=saved.folder).annotated_like(saved), missed
+
+
+def _lacks_a_call(record: Record) -> bool:
+    return (record.error or "").endswith(_NOT_SAVED)
+
+
+def _described(saved: Run, missed: list[Job]) -> list[str]:
+    by_label = {call.label: call for call in saved.calls.values()}
     misses = []
     for job in missed:
         if earlier := by_label.get(job.label):
             misses.append(f"{job.label}: the prompt changed\n{prompt_diff(earlier.request, job.request)}")
         elif job.phase.is_model_call:
             misses.append(f"{job.label}: the run has no reply to this call")
-    # After a miss, records differ as a matter of course.
-    return Replay(run, misses, [] if misses else list(_differences(saved, run)))
+    return misses
+
+
+def _reading(before: Record, after: Record) -> str:
+    if before.prediction != after.prediction:
+        return f"its answer is saved as {before.prediction!r}, and is now read as {after.prediction!r}"
+    return f"today's rules give other values for: {', '.join(changed_fields(before, after))}"
+
+
+def _is_egoqas_doing(saved: Run, plan: AnswerPlan, unlike: list[tuple[Record, Record]]) -> bool:
+    """Whether nothing but egoqa has changed: not the user's code, the run's settings and questions, or its calls."""
+    header, calls = saved.header, saved.calls
+    if not saved.complete or not is_only_egoqa_new(header, plan.prompts.task, plan.method):
+        return False
+    if unlike and not header.checksums:  # nothing vouches for these records, unless a model chose their types
+        allowed = (
+            {"type", "category", "grouped_as"} if any(c.phase is Phase.CLASSIFICATION for c in calls.values()) else ()
+        )
+        if any(name not in allowed for pair in unlike for name in changed_fields(*pair)):
+            return False
+    turns = {(part, call.response.text) for call in calls.values() for part in call.request.messages[-1].parts[-1:]}
+    exchanges = [] if header.dialogues_from else [one for dialogue in saved.dialogues for one in dialogue.exchanges]
+    settings = (header.settings, header.settings | {"resolution": None})  # see `_with_square_default`
+    return (
+        all(key in calls for record in saved.records for key in record.steps)
+        and all({(one.question, one.reply), (one.feedback, one.reflection)} <= turns for one in exchanges)
+        and any(header.fingerprint == fingerprint(plan, one) for one in settings)
+    )
+
+
+def _edits(saved: Run, run: Run, missed: bool) -> Iterator[str]:
+    named = {call.model for key, call in saved.calls.items() if key in run.calls and call.model != run.calls[key].model}
+    for name in named:
+        yield f"the replies are from {name}, which is not the model that run.json names"
+    for dialogue in () if missed else run.dialogues:
+        if dialogue not in saved.dialogues:
+            yield f"dialogue {dialogue.domain} / {dialogue.type}: its file is missing or was edited"
 
 
 def prompt_diff(before: Request, after: Request) -> str:
     lines = list(unified_diff(prompt_lines(before), prompt_lines(after), "recorded", "today", n=1, lineterm=""))
     more = [f"... and {len(lines) - _DIFF_LINES} more lines"] if len(lines) > _DIFF_LINES else []
     return "\n".join(lines[:_DIFF_LINES] + more) or "(the text is the same; the model's identity differs)"
-
-
-def changed_fields(before: Record, after: Record) -> list[str]:
-    return [name for name, value in vars(before).items() if value != getattr(after, name) and name != "error"]
-
-
-def _differences(saved: Run, run: Run) -> Iterator[str]:
-    for before, after in zip(saved.records, run.records, strict=True):
-        for name in changed_fields(before, after):
-            yield f"question {before.id}: {name} is saved as {getattr(before, name)!r}, not {getattr(after, name)!r}"
-    for name in saved.edited:
-        yield f"{name} was edited after the run was saved"
-    for name in {
-        call.model for key, call in saved.calls.items() if key in run.calls and call.model != run.calls[key].model
-    }:
-        yield f"the replies are from {name}, which is not the model that run.json names"
-    for dialogue in run.dialogues:
-        if dialogue not in saved.dialogues:
-            yield f"dialogue {dialogue.domain} / {dialogue.type}: its file is missing or was edited"

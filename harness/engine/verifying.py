@@ -12,7 +12,7 @@ from egoqa.harness.core.settings import Settings
 from egoqa.harness.core.task import Source, Task
 from egoqa.harness.core.watcher import Watcher
 from egoqa.harness.data.splits import load_split, select, source_for_run
-from egoqa.harness.engine.replaying import replay
+from egoqa.harness.engine.rereading import reread
 from egoqa.harness.engine.rescoring import with_answers
 from egoqa.harness.media.inventory import hash_media
 from egoqa.harness.runs import layout
@@ -26,23 +26,33 @@ class _UnknownTask(Task):
         return []
 
 
-def require_unedited(run: Run, task: Task | None) -> None:
-    """Raises unless the records are as egoqa would write them today. `task` is None if it cannot be imported."""
+def read_today(run: Run, task: Task | None) -> Run:
+    """The run by today's rules. Raises if its records were edited. `task` is None if it cannot be imported."""
     advice = f"`egoqa score {run.folder}` makes the records again from the saved replies"
     require_first_references(run)
     if run.edited:
         raise EgoqaError(f"{run.folder}/{run.edited[0]}: was edited after the run was saved; {advice}")
-    if task is None:
-        if run.header.checksums:
-            return
-        # Without the task, its judges' prompts are unknown, so only the answers can be checked.
-        records = [replace(record, verdicts={}) for record in run.records]
-        run = replace(run, header=replace(run.header, judges=[]), records=records)
-    if differences := replay(run, task or _UnknownTask(), None).differences:
-        cause = "they were edited, or an earlier egoqa read the replies differently"
+    # Without the task, its judges' prompts are unknown, so the verdicts stay as they are.
+    read = reread(run if task else _with_verdicts(run, None), task or _UnknownTask())
+    if not task and run.header.checksums:
+        name = run.header.settings["task"]  # it may have a parser of its own
+        remark = f"Its replies are read as they were saved. To read them by today's rules, give --trust {name}."
+        remarks = [*run.header.remarks, remark] if read.run.as_saved else run.header.remarks
+        return replace(run, header=replace(run.header, remarks=remarks))
+    if read.faults:
+        cause = "they were edited, or the task's own parser or scorer has changed"
         raise EgoqaError(
-            f"{run.folder}: its records do not follow from its replies ({differences[0]}): {cause}; {advice}"
+            f"{run.folder}: its records do not follow from its replies ({read.faults[0]}): {cause}; {advice}"
         )
+    if task:
+        return read.run
+    return replace(_with_verdicts(read.run, run), as_saved=run) if read.run.as_saved else run
+
+
+def _with_verdicts(run: Run, other: Run | None) -> Run:
+    verdicts = [record.verdicts for record in other.records] if other else [{} for _ in run.records]
+    records = [replace(record, verdicts=theirs) for record, theirs in zip(run.records, verdicts, strict=True)]
+    return replace(run, header=replace(run.header, judges=other.header.judges if other else []), records=records)
 
 
 def require_first_references(run: Run) -> None:

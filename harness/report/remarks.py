@@ -2,13 +2,14 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from textwrap import shorten
 
 from egoqa.harness.core.plural import counted
-from egoqa.harness.report.measures import METRIC_LABELS, measures
+from egoqa.harness.report.measures import METRIC_LABELS, Measure, measures, per_question
+from egoqa.harness.report.table import number, percent
 from egoqa.harness.report.usage import version_remarks
-from egoqa.harness.runs.record import Run
+from egoqa.harness.runs.record import Record, Run
 
 _MANY = 0.05  # of the replies
 _EXAMPLE_CHARACTERS = 90
@@ -28,6 +29,32 @@ def remarks(run: Run, quotes: bool = True) -> list[str]:
     return found + version_remarks(run.calls.values()) + run.header.remarks
 
 
+def reading_remark(run: Run) -> str | None:
+    """For a run whose replies today's rules read otherwise than it was saved: how many, and both figures."""
+    if not (saved := run.as_saved):
+        return None
+    today = {(record.id, record.shuffle): record for record in run.records}
+    before = [record for record in saved.records if (record.id, record.shuffle) in today]
+    changed = {old.id for old in before if _outcome(old) != _outcome(today[old.id, old.shuffle])}
+    sentences, measurable = [], measures(run)
+    for name, measure in measures(saved).items():
+        now = _mean(run.records, measure) if name in measurable else "not measured"
+        if (then := _mean(before, measure)) != now:
+            sentences.append(f"{measure.label} is {then} as saved, and {now} by today's rules.")
+    read = f"Today's egoqa reads or marks the replies to {counted(len(changed), 'question')} differently."
+    return " ".join([read, *sentences]) if changed or sentences else None
+
+
+def _outcome(record: Record) -> tuple[object, ...]:
+    return record.prediction, record.scores.get("exact_match"), record.verdicts
+
+
+def _mean(records: Sequence[Record], measure: Measure) -> str:
+    values = per_question(records, measure).values()
+    mean = math.fsum(values) / len(values) if values else None
+    return (percent(mean) if measure.top == 1 else number(mean)).text
+
+
 def _state(run: Run, quotes: bool) -> Iterator[str]:
     header, records = run.header, run.records
     if failed := [record for record in records if record.status == "error"]:
@@ -43,6 +70,8 @@ def _state(run: Run, quotes: bool) -> Iterator[str]:
         yield f"ANSWERS REPLACED: the references of {replaced} are not the run's first ones, which run.json keeps."
     if run.edited:
         yield f"EDITED: {run.edited[0]} was changed after the run was saved, so these scores cannot be trusted."
+    if remark := reading_remark(run):
+        yield f"{remark} The scores here are today's."
     if trained := len({record.id for record in records if record.trained_on}):
         yield f"TRAINED ON: the model was trained on {trained} of these {len(run.samples)} questions."
     labelled = len({record.id for record in records if record.answer is not None})

@@ -180,11 +180,15 @@ class Run:
     folder: Path | None = None
     spent: Spent = Spent()
     edited: tuple[str, ...] = ()  # the files that were changed after egoqa wrote them
+    as_saved: "Run | None" = None  # where `records` are today's reading of its replies, and not the saved one
 
     def __repr__(self) -> str:
         settings, state = self.header.settings, "complete" if self.complete else "incomplete"
         source = self.header.predictions_from or f"{settings['model']}, {settings['method']}"
         return f"<Run of {settings['task']} by {source}: {counted(len(self.samples), 'question')}, {state}>"
+
+    def response_to(self, key: str) -> Response | None:
+        return self.calls[key].response if key in self.calls else None
 
     def annotated_like(self, saved: "Run") -> "Run":
         """With the frames' times and sizes and the blind baselines of `saved`, which only the data could give."""

@@ -1,0 +1,105 @@
+"""A saved run as today's rules read its replies, and telling an earlier egoqa's readings from edits."""
+
+import re
+from dataclasses import dataclass, replace
+
+from egoqa.harness.core.sample import LETTERS, Sample
+from egoqa.harness.core.task import Task
+from egoqa.harness.engine.provenance import plugin_digests
+from egoqa.harness.engine.rescoring import RescorePlan
+from egoqa.harness.models.ledger import Ledger, failing
+from egoqa.harness.prompting.orders import as_shown
+from egoqa.harness.runs.record import Record, Run, Trial
+from egoqa.harness.scoring.records import read_reply, tallied
+
+_READ = ("trials", "prediction", "status", "correct", "confidence", "scores", "verdicts")
+_STATED = re.compile(r"(?:\A|answer[*_]*:|answer is:?)[\s*_(]*([A-Z])[\s*_).]*\Z", re.IGNORECASE)
+_ONLY_THE_ANSWER = len("**Final Answer: A**")
+
+
+@dataclass(frozen=True)
+class Rereading:
+    """`run` has the saved run as its `as_saved`, if today's rules read any reply differently."""
+
+    run: Run
+    faults: list[str]  # saved records that no egoqa can have made from the saved replies
+
+
+def reread(saved: Run, task: Task) -> Rereading:
+    """No model is asked, so a reply that today's rules would show to a reader counts as unclear."""
+    ledger = Ledger(saved.response_to, lambda model, jobs: failing(jobs, "not in the run folder"))
+    graded = RescorePlan.of(task, saved).carry_out(ledger).records
+    samples = {sample.id: sample for sample in saved.samples}
+    records, faults = [], []
+    own_rules = type(task).read_answer is not Task.read_answer or task.has_own_scorer
+    user_changed_them = own_rules and not plugin_digests(task).items() <= saved.header.plugins.items()
+    for before, after in zip(saved.records, graded, strict=True):
+        sample = samples[before.id]
+        if after.status == "error" != before.status:
+            after = _tallied(saved, after, sample, task)
+        records.append(after)
+        if (changed := changed_fields(before, after)) and (
+            user_changed_them or not {*changed} <= {*_READ} or not _was_read_so(saved, before, after, sample, task)
+        ):
+            faults += differences(before, after)
+    differs = any(map(changed_fields, saved.records, records))
+    return Rereading(replace(saved, records=records, as_saved=saved) if differs else saved, faults)
+
+
+def changed_fields(before: Record, after: Record) -> list[str]:
+    return [name for name, value in vars(before).items() if value != getattr(after, name) and name != "error"]
+
+
+def differences(before: Record, after: Record) -> list[str]:
+    return [
+        f"question {before.id}: {name} is saved as {getattr(before, name)!r}, not {getattr(after, name)!r}"
+        for name in changed_fields(before, after)
+    ]
+
+
+def _tallied(run: Run, record: Record, sample: Sample, task: Task) -> Record:
+    first = run.calls.get(record.trials[0].call or "")
+    return tallied(record, sample, record.trials, first.response if first else None, task)
+
+
+def _was_read_so(run: Run, before: Record, after: Record, sample: Sample, task: Task) -> bool:
+    """Whether an earlier egoqa can have made the saved record. Its parser is gone, but some readings fit none."""
+    if not sample.options:
+        return bool(run.header.checksums) or _fits_first_format(run, before, after)
+    if not before.trials or before.status == "error":
+        return False
+    adds_up = not {*changed_fields(before, _tallied(run, before, sample, task))} - {"confidence"}
+    return adds_up and all(
+        old == new or _can_mean(run, old, sample) for old, new in zip(before.trials, after.trials, strict=False)
+    )
+
+
+def _can_mean(run: Run, trial: Trial, sample: Sample) -> bool:
+    """A reply that ends by stating its letter means no other, and no reply means an option that it never names."""
+    if not (call := run.calls.get((trial.call, *trial.readings)[-1] or "")):
+        return False
+    options, text, values = as_shown(sample, trial.order).options, call.response.text.strip(), call.response.values
+    if values:
+        return trial.shown in (None, max(values, key=values.__getitem__))
+    if (stated := _STATED.search(text)) and stated[1].upper() == read_reply(call.response, options):
+        return trial.shown == stated[1].upper() or (not trial.shown and len(text) > _ONLY_THE_ANSWER)
+    if not trial.shown:
+        return True
+    words = re.findall(r"\w+", options[LETTERS.index(trial.shown)].casefold()) or [""]
+    named = re.search(f"(?<![A-Za-z]){trial.shown}(?![A-Za-z])", text, 0 if trial.shown in "AI" else re.IGNORECASE)
+    return bool(named) or any(word in text.casefold() for word in words if len(word) > 2 or word == max(words, key=len))
+
+
+def _fits_first_format(run: Run, before: Record, after: Record) -> bool:
+    """Run format 1 has no checksums. Its exact match saw only letters and digits, and its metrics' calls are saved."""
+
+    def bare(text: str | None) -> list[str]:
+        return re.findall(r"[^\W_]", re.sub(r"\b(?:an?|the)\b", "", (text or "").casefold()))
+
+    exact = before.correct == after.correct or bare(before.prediction) == bare(before.answer)
+    measured = {value for call in run.calls.values() for value in (call.response.values or {}).items()}
+    scores = after.scores.items() | {("exact_match", float(bool(before.correct)))}
+    scores |= {score for score in measured if score[0] not in after.scores}
+    lost = {name for name, value in before.scores.items() if name not in after.scores and not value}
+    fitting = all(score in scores or score[0] in lost for score in before.scores.items())
+    return exact and fitting and not {*changed_fields(before, after)} - {"correct", "scores"}

@@ -1,0 +1,122 @@
+"""Runs of 0.1.0 and 0.2.0 that today's egoqa would read or ask differently. The replies are a loopback server's."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from egoqa import api
+from egoqa.harness.runs.layout import checksum
+
+RECORDINGS = Path(__file__).parents[1] / "recordings"
+FIGURES = {
+    f"{folder.name}/{name}": figures
+    for folder in sorted(RECORDINGS.glob("format-*-readings"))
+    for name, figures in json.loads((folder / "figures.json").read_text()).items()
+}
+FIRST, SECOND, TRUST = "format-1-readings", "format-2-readings", ["majority:Majority"]
+
+
+@pytest.fixture(autouse=True)
+def released(tmp_path, monkeypatch):
+    for name in (FIRST, SECOND):
+        shutil.copytree(RECORDINGS / name, tmp_path / name)
+    shutil.copy(f"{SECOND}/majority.py", ".")
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    yield
+    sys.modules.pop("majority", None)
+
+
+def files():
+    return {path: path.read_bytes() for path in Path().glob("format-*/**/*.json*")}
+
+
+def means(summary):
+    return {name: measure["mean"] for name, measure in summary["measures"].items()}
+
+
+def edit_record(folder, number, shown=..., **changes):
+    """As a careful forger would: any checksum is made to fit."""
+    path, header = Path(folder, "records.jsonl"), Path(folder, "run.json")
+    before = path.read_text()
+    rows = [json.loads(line) for line in before.splitlines()]
+    rows[number - 1] |= changes
+    if shown is not ...:
+        rows[number - 1]["trials"][0]["shown"] = shown
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    header.write_text(header.read_text().replace(checksum(before), checksum(path.read_text())))
+
+
+@pytest.mark.parametrize("name", FIGURES)
+def test_a_run_replays_with_the_figures_that_its_release_gave(name, egoqa):
+    before, replayed = files(), api.replay(name, trust=TRUST)
+    assert (replayed.misses, replayed.differences, replayed.ok) == ([], [], True)
+    assert replayed.changes and means(api.summarize(replayed.run)) == FIGURES[name]
+    assert means(json.loads(egoqa("replay", name, "--trust", *TRUST, "--json").stdout)) == FIGURES[name]
+    assert api.compare(name)["complete"] and not api.view(name, frames=False)["incomplete"]
+    assert files() == before
+
+
+def test_replay_gives_both_figures(egoqa):
+    found = json.loads(egoqa("replay", f"{FIRST}/choices", "--json").stdout)
+    assert (found["accuracy"], found["today"]["accuracy"]) == (5 / 8, 6 / 8)
+    printed = " ".join(egoqa("replay", f"{FIRST}/choices").output.split())
+    assert "Accuracy is 62.5% as saved, and 75.0% by today's rules" in printed
+
+
+def test_a_comparison_reads_all_runs_by_todays_rules_and_says_so(egoqa):
+    shutil.copytree(f"{FIRST}/choices", "scored")
+    api.score("scored")
+    old, new = api.compare([f"{FIRST}/choices", "scored"])["runs"]
+    assert old["accuracy"] == new["accuracy"] == 6 / 8
+    assert "62.5% as saved" in " ".join(old["remarks"]) and "as saved" not in " ".join(new["remarks"])
+    api.view(f"{FIRST}/choices", frames=False, answers=False)
+    assert "62.5" not in Path("report.html").read_text()
+
+
+@pytest.mark.parametrize("folder", [FIRST, SECOND])
+@pytest.mark.parametrize(
+    ("number", "changes"),
+    [
+        (4, {"correct": True}),
+        (4, {"prediction": "C", "correct": True}),
+        (4, {"shown": "C", "prediction": "C", "correct": True}),  # "Final Answer: A"
+        (6, {"shown": "D", "prediction": "D", "correct": True, "status": "answered"}),  # "I cannot tell"
+        (8, {"shown": None, "prediction": None, "correct": False, "status": "unparsed"}),
+        (1, {"reply": "Something else."}),
+    ],
+)
+def test_an_edited_record_is_not_taken_for_an_earlier_reading(folder, number, changes):
+    edit_record(f"{folder}/choices", number, **changes)
+    assert f"question {number}:" in api.replay(f"{folder}/choices").differences[0]
+    with pytest.raises(api.EgoqaError, match="edited"):
+        api.compare(f"{folder}/choices")
+
+
+def test_in_a_run_without_checksums_the_labels_are_checked_too():
+    edit_record(f"{FIRST}/choices", 1, domain="surgery")
+    assert not api.replay(f"{FIRST}/choices").ok
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new"),
+    [
+        ("run.json", '"method": "rd"', '"method": "icl"'),
+        ("support.jsonl", "clip s0", "clip s9"),
+        ("dialogues/*", "The first frame", "No frame"),
+        ("calls.jsonl", None, None),
+    ],
+)
+def test_other_edits_are_not_taken_for_a_change_of_egoqas(file, old, new):
+    [path] = Path(SECOND, "dialogue").glob(file)
+    text = path.read_text()
+    path.write_text(text.replace(old, new) if old else text.partition("\n")[2])
+    assert path.read_text() != text and not api.replay(f"{SECOND}/dialogue").ok
+
+
+def test_a_change_to_the_users_own_method_still_fails_the_replay():
+    Path("majority.py").write_text(Path("majority.py").read_text().replace("0.7", "0.9"))
+    assert "the prompt changed" in api.replay(f"{SECOND}/majority", trust=TRUST).misses[0]

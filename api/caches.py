@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec import convert
 
 from egoqa.cache.database import CacheError, Reader, database_in, explained_errors
-from egoqa.cache.entries import CALL, IDENTITY, Entry
+from egoqa.cache.entries import CALL, IDENTITY, IMPRINTS, Entry
 from egoqa.cache.frames import FrameStore
 from egoqa.cache.keys import Json, call_key
 from egoqa.cache.progress import tracked
@@ -27,9 +27,11 @@ from egoqa.errors import EgoqaError
 from egoqa.harness.core.files import AnyPath, replacing, user_path
 from egoqa.harness.core.watcher import Watcher
 from egoqa.harness.models.cached import entry
+from egoqa.harness.models.same_weights import add_imprints
 from egoqa.harness.models.stored_calls import STATUSES, StoredCall, Tally, stored_calls
 from egoqa.harness.models.stored_faults import holds_fault
 from egoqa.harness.runs.reading import read_run
+from egoqa.harness.runs.record import Imprint
 
 
 def cache_info(cache: AnyPath | None = None, *, prices: AnyPath | None = None, watcher: Watcher | None = None) -> Json:
@@ -146,8 +148,15 @@ def cache_import(source: AnyPath, cache: AnyPath | None = None, *, watcher: Watc
     """Add the calls of an export or of a run folder. A reply that is already stored is never replaced."""
     path, watcher = user_path(source), watcher or Watcher()
     entries = _run_entries(path) if path.is_dir() else read_export(path, _check_entry, watcher)
+    imprints = {
+        one.name.removeprefix(IMPRINTS): one.value["imprints"] for one in entries if one.name.startswith(IMPRINTS)
+    }
     with Store(cache) as store:
-        return import_entries(store, entries, holds_fault, watcher)
+        store.require_writable()
+        add_imprints(store, imprints, path)
+        return import_entries(
+            store, [one for one in entries if not one.name.startswith(IMPRINTS)], holds_fault, watcher
+        )
 
 
 def _tally(prices: AnyPath | None) -> Tally:
@@ -161,6 +170,8 @@ def _as_set(given: str | Sequence[str]) -> set[str]:
 def _check_entry(name: str, value: Json) -> None:
     if name.startswith(CALL):
         convert(value, StoredCall)
+    elif name.startswith(IMPRINTS):
+        convert(value["imprints"], list[Imprint])
     else:
         convert((value["identity"], value["trained_on"]), tuple[Json, list[str]])
 
@@ -169,7 +180,7 @@ def _run_entries(folder: Path) -> list[Entry]:
     run = read_run(folder)
     header = run.header
     identities = [model["identity"] for model in header.all_models] + list(header.metrics.values())
-    entries = {}
+    entries: dict[str, Json] = {IMPRINTS + name: {"imprints": found} for name, found in header.imprints.items()}
     for call in run.calls.values():
         request = call.request.to_json()
         if not any(call_key(identity, request) == call.key for identity in identities):

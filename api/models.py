@@ -40,11 +40,11 @@ def check_model(model: str, *, watcher: Watcher | None = None, **settings: Any) 
 
 
 def confirm_same_weights(model: str, **settings: Any) -> None:
-    """After a server's restart, say that it has the weights that gave its cached replies, so that runs go on."""
+    """Say that a server which now answers a little differently has the weights that gave its cached replies."""
     provider, given = _hosted(model, settings)
     with Store(given.cache) as store:
         store.require_writable()
-        if not CachedModel(provider, store, online=True).guard.accept():
+        if not CachedModel(provider, store, online=True).weights.accept():
             raise EgoqaError(f"no server of {model} can be reached; give the --base-url of the run")
 
 

@@ -8,6 +8,7 @@ from egoqa.cache.keys import Json, canonical
 
 CALL = "call:"
 IDENTITY = "identity:"
+IMPRINTS = "imprints:"  # what a server's weights answered to a few fixed prompts
 
 _BEFORE_VALUE = len('{"seal":"","value":') + 32
 

@@ -8,18 +8,18 @@ from pathlib import Path
 from typing import TypeVar
 
 from egoqa.cache.database import CacheError, Reader
-from egoqa.cache.entries import CALL, IDENTITY, Entry
+from egoqa.cache.entries import CALL, IDENTITY, IMPRINTS, Entry
 from egoqa.cache.keys import FORMAT, Json, canonical
 from egoqa.cache.progress import Progress, tracked
 from egoqa.cache.store import Faulty, Store
 
 T = TypeVar("T")
 
+_EXPORTED = (CALL, IDENTITY, IMPRINTS)
 _HEADER_BYTES = 1000
 _LINE_BYTES = 10**9  # SQLite holds no longer value
 _ENTRIES_AT_ONCE = 5000  # in one commit, so that runs which share the cache never wait long
-# Two calls that differ only in these gave the same reply.
-_CIRCUMSTANCES = ("date", "latency", "usage", "retried", "batch", "peak_memory")
+_REPLY = ("text", "finish", "values", "embeddings", "times")  # the other fields say how the reply came about
 
 
 @dataclass(frozen=True)
@@ -31,10 +31,10 @@ class Imported:
 
 
 def export_lines(reader: Reader, progress: Progress) -> Iterator[str]:
-    """Calls, and the identities that `--offline` needs. Notes about this machine's files and jobs stay."""
-    left = reader.count(CALL) + reader.count(IDENTITY)
+    """Calls, and what is known of the weights that gave them. Notes about this machine's files and jobs stay."""
+    left = sum(map(reader.count, _EXPORTED))
     yield canonical({"egoqa-cache": FORMAT, "entries": left}) + "\n"
-    for prefix in (CALL, IDENTITY):
+    for prefix in _EXPORTED:
         for entry in reader.entries(prefix, "Exporting", progress):
             left -= 1
             yield f'{{"name":{canonical(entry.name)},{entry.packed[1:]}\n'
@@ -78,7 +78,7 @@ def read_export(path: Path, check: Callable[[str, Json], object], progress: Prog
                     continue
                 row = json.loads(line)
                 entry = Entry.of(row["name"], row["value"])
-                if not entry.name.startswith((CALL, IDENTITY)) or row["seal"] != entry.seal or entry.name in entries:
+                if not entry.name.startswith(_EXPORTED) or row["seal"] != entry.seal or entry.name in entries:
                     raise CacheError(f"{path}, line {number}: the entry was edited or damaged")
                 check(entry.name, row["value"])
                 entries[entry.name] = entry
@@ -95,7 +95,7 @@ def read_export(path: Path, check: Callable[[str, Json], object], progress: Prog
 
 
 def import_entries(store: Store, entries: Sequence[Entry], faulty: Faulty, progress: Progress) -> Imported:
-    store.require_writable()
+    """Takes calls and identities."""
     added, present, conflicts, other_weights = 0, 0, [], 0
     for batch in tracked(batched(entries), "Importing", len(entries), progress):
         earlier = store.add_entries(batch, faulty)
@@ -128,5 +128,5 @@ def _merge_identity(store: Store, stored: Entry, imported: Entry) -> bool:
     return True
 
 
-def _reply(call: Entry) -> Json:
-    return {name: value for name, value in call.value["response"].items() if name not in _CIRCUMSTANCES}
+def _reply(call: Entry) -> list[object]:
+    return [call.value["response"].get(name) for name in _REPLY]

@@ -21,7 +21,7 @@ _CACHING = {
 @click.command("models")
 @click.argument("name", metavar="[PROVIDER/NAME]", required=False)
 @click.option("--check", is_flag=True, help="Ask it a small question about two images, which costs about a cent.")
-@click.option("--same-weights", is_flag=True, help="Say that its restarted server has the same weights as before.")
+@click.option("--same-weights", is_flag=True, help="Say that its server has the same weights as before.")
 @options.settings("base_url", "api_key_env", "prices", "cache")
 @options.output
 def models(name: str | None, check: bool, same_weights: bool, style: str, as_json: bool, **settings: Any) -> None:

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 Number = int | float  # 1 and 1.0 give different keys, so reading a file must not turn one into the other
 Hdr = Literal["pq", "hlg"]
 
+_LEAST_CHOICE = 0.01
+
 # A field with compare=False stays out of the cache key, and so does a value of None.
 # Any other field, also a new one, is in the key.
 
@@ -202,8 +204,11 @@ class Response:
 
     @property
     def confidence(self) -> float | None:
-        """The likeliest choice's share of the probability that the choices have together."""
-        if not self.values:
+        """The likeliest choice's share of the probability that the choices have together.
+
+        None if that is under 1%. The model was then about to write something else, such as its thoughts.
+        """
+        if not self.values or math.fsum(math.exp(min(value, 0)) for value in self.values.values()) < _LEAST_CHOICE:
             return None
         top = max(self.values.values())
         return round(1 / math.fsum(math.exp(value - top) for value in self.values.values()), 6)

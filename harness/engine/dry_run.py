@@ -35,6 +35,9 @@ class DryRun:
 def dry_run(plan: Plan, models: ModelsInUse, saved: Run | None, embed: bool = False) -> DryRun:
     """With `embed`, the embeddings of local models are computed and cached, since they cost nothing."""
     prices = models.price_book(saved)
+    if saved:
+        for named in models.named:
+            named.weights.learn(saved.header.imprints, saved.folder)
     misses: list[Miss] = []
 
     def computed(model: CachedModel, jobs: list[Job]) -> Iterator[list[Result]]:

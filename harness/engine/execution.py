@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from egoqa.errors import EgoqaError, Stopped, Unavailable
+from egoqa.errors import EgoqaError, Stopped
 from egoqa.harness.core.plural import counted
 from egoqa.harness.engine.checks import check_requests, clear_for_spending, refuse_offline_misses
 from egoqa.harness.engine.dry_run import DryRun, stand_ins
@@ -14,9 +14,10 @@ from egoqa.harness.engine.plan import Plan
 from egoqa.harness.engine.provenance import module_digests
 from egoqa.harness.media.inventory import frameless
 from egoqa.harness.models.base import Failure, Job, Result
-from egoqa.harness.models.ledger import Ledger, ModelRef, failing
+from egoqa.harness.models.cached import CachedModel
+from egoqa.harness.models.ledger import Ledger, ModelRef, StandIn, failing
 from egoqa.harness.runs.reading import is_run, read_run
-from egoqa.harness.runs.record import Call, Record, Run, Spent
+from egoqa.harness.runs.record import Call, Imprint, Record, Run, Spent
 from egoqa.harness.runs.writing import RunWriter, writing
 
 
@@ -47,12 +48,16 @@ class Execution:
             # The folder was read before it was locked.
             if out and is_run(out) and not (saved and _same(read_run(out), saved)):
                 raise EgoqaError(f"{out}: another process has written this run meanwhile; run the command again")
+            # A complete run stays whole until its new grades are all there. The cache keeps them meanwhile.
+            only_grades = saved and saved.complete and all(job.phase.is_grading for _, job in self.dry.misses)
+            calling = self.dry.misses and not self.models.settings.offline
             try:
-                run = self._make_calls(writer) if self.dry.misses and not self.models.settings.offline else self.dry.run
+                run = self._make_calls(None if only_grades else writer) if calling else self.dry.run
             except Stopped as stop:
                 if not writer:
                     raise
-                raise Interrupted(str(stop), self._save(writer, self._priced(read_run(writer.folder)))) from None
+                so_far = self._priced(read_run(writer.folder))
+                raise Interrupted(str(stop), so_far if only_grades else self._save(writer, so_far)) from None
             return self._save(writer, self._final(self._noting_changes(run)))
 
     def _check(self) -> None:
@@ -60,8 +65,7 @@ class Execution:
         if self.models.settings.offline:
             refuse_offline_misses(misses)
         for model in self.models.named if self.models.online else ():
-            budget, calls = self.models.spending.budget, self.dry.run.calls.values()
-            model.confirm_weights(calls, budget, self.dry.prices, self.models.watcher.note)
+            self._check_weights(model)
         estimates = [call.response for call in self.dry.new_calls]
         clear_for_spending(misses, estimates, self.plan, self.dry.prices, self.models.spending)
         to_call = [model.identity for model in {model for model, _ in self.dry.misses}]
@@ -73,6 +77,15 @@ class Execution:
                     f"The weights behind {model.name} have changed since its last run, "
                     "so its cached replies will not be used."
                 )
+
+    def _check_weights(self, model: CachedModel) -> None:
+        knew, note = bool(model.weights.known), self.models.watcher.note
+        if model.confirmed and not model.weights.confirm():
+            note(f"{model.name} does not answer now, so the replies of its last known weights are used.")
+        calls = (call for call in self.dry.run.calls.values() if not isinstance(call.response, StandIn))
+        if model.weights.known and not knew and any(call.model == model.name for call in calls):
+            model.weights.save()
+            note(f"The cached replies of {model.name} are taken to be from the weights that its server has now.")
 
     def _make_calls(self, writer: RunWriter | None) -> Run:
         plan, watcher, prices = self.plan, self.models.watcher, self.dry.prices
@@ -93,19 +106,23 @@ class Execution:
                 clear_for_spending([(model, job) for job in unforeseen], estimates, plan, prices, self.models.spending)
                 watcher.begin("Calls", len(jobs))
             self.models.make_room_for(model)
+            ended: set[str] = set()
             try:
                 # Held until the end, so that an error further up still stops the back end's workers.
                 batches = stack.enter_context(
                     closing(model.complete(jobs, self.models.spending.budget, prices, watcher.note))
                 )
                 for results in batches:
+                    ended.update(job.key for job, _ in results)
                     yield results
                     watcher.advance(len(results), jobs[0].phase.title())
-            except Unavailable as error:
-                if jobs[0].phase.is_model_call:
+            except EgoqaError as error:
+                # The answers are worth keeping without their grades.
+                if isinstance(error, Stopped) or not jobs[0].phase.is_grading:
                     raise
-                watcher.note(f"{reference.name} is not measured: {error}")
-                yield from failing(jobs, str(error))
+                state = "cannot be used" if jobs[0].phase.is_model_call else "is not measured"
+                watcher.note(f"{reference.name} {state}: {error}")
+                yield from failing([job for job in jobs if job.key not in ended], str(error))
 
         def on_call(call: Call) -> None:
             if call.phase.is_model_call and any(call.key in model.made for model in self.models.named):
@@ -114,7 +131,7 @@ class Execution:
                 writer.add_call(call)
 
         if writer:
-            header = replace(plan.header, prices=prices.to_json(), finished=False)
+            header = replace(plan.header, prices=prices.to_json(), imprints=self._imprints(), finished=False)
             so_far = self.saved or Run(header, plan.samples)
             writer.save(replace(so_far, header=header, samples=plan.samples, support=plan.support))
         watcher.begin("Calls", len(self.dry.misses))
@@ -136,7 +153,14 @@ class Execution:
 
     def _final(self, run: Run) -> Run:
         finished = all(record.was_asked for record in run.records)
-        return self._priced(replace(run, header=replace(run.header, finished=finished), folder=self.out, edited=()))
+        header = replace(run.header, finished=finished, imprints=self._imprints())
+        return self._priced(replace(run, header=header, folder=self.out, edited=()))
+
+    def _imprints(self) -> dict[str, list[Imprint]]:
+        """A saved run gains only those of the models that answer now."""
+        models = {model for model, _ in self.dry.misses} if self.saved else self.models.named
+        found = {model.weights.name: model.weights.known for model in models if model.weights.known}
+        return dict(sorted((found | (self.saved.header.imprints if self.saved else {})).items()))
 
     def _priced(self, run: Run) -> Run:
         prices = self.dry.prices

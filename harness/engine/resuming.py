@@ -13,6 +13,7 @@ from egoqa.harness.engine.rescoring import keeping
 from egoqa.harness.engine.resolving import idle_settings
 from egoqa.harness.engine.verifying import noting_new_references
 from egoqa.harness.models.cached import entry
+from egoqa.harness.models.same_weights import add_imprints
 from egoqa.harness.runs import layout
 from egoqa.harness.runs.record import Header, Run
 
@@ -72,6 +73,7 @@ def fill_cache(saved: Run, today: Run, store: Store) -> None:
         for call in saved.calls.values()
         if (found := today.calls.get(call.key)) and found.response is call.response
     ]
+    add_imprints(store, saved.header.imprints, saved.folder)
     if store.writable and (new := [call for call in usable if not store.get(call.key)]):
         store.add({call.key: entry(call.model, call.response.to_json()) for call in new})
 

@@ -11,7 +11,6 @@ from egoqa.harness.core.task import Task
 from egoqa.harness.methods.base import Answer, Group, Method, Prefix
 from egoqa.harness.prompting.prompter import Prompter
 
-_NEGLIGIBLE = math.log(1e-6)
 _FLOOR = -30.0  # for a word that is missing from a service's list of likely ones
 
 
@@ -39,7 +38,7 @@ def margin(response: Response, one: str, other: str) -> float | None:
     """The log-odds of two replies. None if the model began with neither."""
     values = response.values or {}
     first, second = (max(_FLOOR, values.get(word, _FLOOR)) for word in (one, other))
-    return first - second if max(first, second) > _NEGLIGIBLE else None
+    return first - second if response.confidence else None
 
 
 def best_of(sample: Sample, scores: Sequence[float]) -> Answer:

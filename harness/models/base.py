@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 from egoqa.cache.frames import NO_FRAMES, FrameStore
 from egoqa.cache.keys import Json
@@ -14,6 +14,7 @@ from egoqa.harness.core.phases import Phase
 from egoqa.harness.core.sizes import Size
 from egoqa.harness.money.budget import Budget
 from egoqa.harness.money.prices import PriceBook
+from egoqa.harness.runs.record import Imprint
 
 MODEL_OPTIONS = frozenset(
     {"adapter", "dtype", "device", "reuse", "batch_size", "workers", "ray_address", "video_input"}
@@ -87,15 +88,10 @@ class Context:
     frames: FrameStore = NO_FRAMES  # for `read_frames`
 
 
-class ServerState(NamedTuple):
-    """What a server shows of its start and its settings."""
-
-    state: Json
-    changed: bool  # since the state that it was compared with
-
-
 class Backend(ABC):
     """A loaded model, or a connection to a service. It is opened only when a call is missing from the cache."""
+
+    outages = 0  # how often its server has answered again after a failure that a restart would cause
 
     @abstractmethod
     def complete(self, jobs: Sequence[Job]) -> Generator[list[Result], None, None]:
@@ -138,8 +134,8 @@ class Provider(ABC):
         """Whether the model's server says that it has this model. None if it does not say what it has."""
         return None
 
-    def server_state(self, before: Json | None) -> ServerState | None:
-        """For a server that could get other weights under the same identity. None if there is none, or it is down."""
+    def imprint(self, quick: bool, billed: Callable[[Response], None]) -> Imprint | None:
+        """For a server that could get other weights under the same identity, what it answers now. Else None."""
         return None
 
     def defaults(self) -> Json:

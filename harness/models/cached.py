@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from pathlib import Path
 
@@ -11,18 +11,15 @@ from msgspec import convert
 from egoqa.cache.keys import Json, digest
 from egoqa.cache.store import IDENTITY, Store
 from egoqa.errors import EgoqaError, Stopped
-from egoqa.harness.core.chat import Request, Response
+from egoqa.harness.core.chat import Response
 from egoqa.harness.core.files import read_table, user_path
-from egoqa.harness.core.phases import Phase
 from egoqa.harness.core.plugins import mistake
 from egoqa.harness.core.plural import counted
 from egoqa.harness.models.base import Backend, Context, Failure, Job, ModelSpec, Provider, Result
-from egoqa.harness.models.ledger import StandIn
-from egoqa.harness.models.same_weights import WeightsGuard
+from egoqa.harness.models.same_weights import WeightsCheck
 from egoqa.harness.models.stored_faults import holds_fault, stored_reply
 from egoqa.harness.money.budget import Budget
 from egoqa.harness.money.prices import PriceBook
-from egoqa.harness.runs.record import Call
 
 TRAINING_FILE = "egoqa-training.json"
 _POLL_SECONDS = 0.5
@@ -60,7 +57,7 @@ class CachedModel:
         current = {"identity": self.identity, "trained_on": self.trained_on}
         self._news = current if found and online and store.writable and current != remembered else None
         self.changed = bool(found and remembered and self.identity != remembered["identity"])
-        self.guard = WeightsGuard(provider, store, self.identity)
+        self.weights = WeightsCheck(provider, store, self.identity, self.unanswered.append)
         if not remembered:
             self.remember()
 
@@ -69,36 +66,17 @@ class CachedModel:
         if self._news:
             self.store.set_note(self.note, self._news)
             self._news = None
+        self.weights.save()
 
     def require_reachable(self) -> None:
         """Cached replies can be used under a remembered identity, but a new call needs a confirmed one."""
-        if self.confirmed:
-            return
-        if (found := self.provider.identify(self.store, None, True)) != self.identity:
+        if not self.confirmed and (found := self.provider.identify(self.store, None, True)) != self.identity:
             where = f" at {self.provider.spec.address}" if self.provider.spec.address else ""
             if found:
                 raise Stopped(f"cannot tell which weights {self.name}{where} has; run again, or give --revision")
             raise Stopped(f"cannot reach {self.name}{where}; check the name and that it is up, then run again")
-        self.guard.start_late()
         self.confirmed = True
-
-    def confirm_weights(
-        self, calls: Iterable[Call], budget: Budget, prices: PriceBook, notify: Callable[[str], None]
-    ) -> None:
-        """Before a run uses the cache: if the model's server has restarted, ask a few stored calls again."""
-
-        def ask(request: Request) -> Response | None:
-            if not self._backend:
-                notify(f"The server of {self.name} has restarted or changed. Asking a few cached calls again.")
-            job = Job(digest(request.to_json()), request, Phase.CLASSIFICATION, "a cached call")
-            [[(_, reply)]] = filter(None, self._opened(budget, prices, notify).complete([job]))
-            self.unanswered += [reply] if isinstance(reply, Response) else []
-            return reply if isinstance(reply, Response) else None
-
-        if self.confirmed:
-            own = [call for call in calls if call.model == self.name and all(p.path for p in call.request.media())]
-            reused = [(call.request, call.response) for call in own if not isinstance(call.response, StandIn)]
-            self.guard.confirm(reused, (part for call in own for part in call.request.media()), ask)
+        self.weights.require()
 
     def complete(
         self, jobs: Sequence[Job], budget: Budget, prices: PriceBook, notify: Callable[[str], None]
@@ -142,12 +120,12 @@ class CachedModel:
                     raise mistake(complete, "must yield lists of pairs: a job, and its Response or Failure")
                 missing -= {job.key for job, _ in results}
                 fresh = {job.key: reply.to_json() for job, reply in results if isinstance(reply, Response)}
-                self.guard.watch()
+                if fresh:
+                    self.weights.watch(backend.outages)
                 self.made.update(fresh)
                 kept = self.store.add({key: entry(self.name, response) for key, response in fresh.items()}, holds_fault)
                 if fresh:
                     self.remember()
-                    self.guard.keep((job.request, reply) for job, reply in results if isinstance(reply, Response))
                 yield [
                     (job, convert(kept[job.key]["response"], Response) if job.key in kept else reply)
                     for job, reply in results

@@ -1,98 +1,154 @@
-"""A server can get new weights under an old name. After any sign of a change, it must repeat some stored replies."""
+"""A server can get new weights under an old name, so it must answer a few fixed prompts as it did before."""
 
-import json
-import os
+import math
+import statistics
 import time
-from collections.abc import Callable, Iterable
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
 
-from msgspec import convert
-
+from egoqa.cache.entries import IMPRINTS
 from egoqa.cache.keys import Json, digest
 from egoqa.cache.store import Store
-from egoqa.errors import Stopped
-from egoqa.harness.core.chat import Decoding, Image, Message, Request, Response, Video
+from egoqa.errors import EgoqaError, Stopped
+from egoqa.harness.core.chat import Response
 from egoqa.harness.models.base import Context, Provider
+from egoqa.harness.runs.record import Imprint
 
-Reply = tuple[Request, Response]
-Ask = Callable[[Request], Response | None]
+# Mean differences of log-probabilities. docs/hosted-models.md has the measurements.
+_ROUNDING = 0.01
+_UNDER_LOAD = 0.3  # our own calls are in flight during a run
+_NOTHING_IN_COMMON = 1.0
+_TIMES_THE_NOISE = 2
+_MOST_ASKED = 4
+_PAUSE_SECONDS = 0.2
+WATCH_SECONDS = 2.0
+_WATCH_SHARE = 0.05  # of a run's time
 
-WATCH_SECONDS = 2.0  # no server restarts quicker
-_KEPT = 12  # calls that are kept to ask again
-_LEAST_ASKED = 3
-_COMPARED = 100  # characters of a reply. Further on, rounding alone can take the same weights another way
-_ENOUGH = 200  # characters that must agree in all, or else every kept call is asked
 
+class WeightsCheck:
+    """`known` has what the weights behind this identity's cached replies have answered."""
 
-class WeightsGuard:
-    def __init__(self, provider: Provider, store: Store, identity: Json) -> None:
-        self._provider, self._store = provider, store
-        self._name = "weights:" + digest(identity)
-        self._note: Json | None = None  # the server's `state` and the kept `calls`, once they are confirmed
-        self._watched = time.monotonic()
+    def __init__(self, provider: Provider, store: Store, identity: Json, billed: Callable[[Response], None]) -> None:
+        self._provider, self._store, self._billed = provider, store, billed
+        self.name = digest(identity)
+        self.known = _stored(store, self.name)
+        self._confirmed = False
+        self._outages = 0  # of the back end's, those since which the server has been checked
+        self._next_watch = 0.0
 
-    def confirm(self, reused: list[Reply], media: Iterable[Image | Video], ask: Ask) -> None:
-        """Raises `Stopped` unless the server still has the weights that gave the cache's replies.
+    def learn(self, imprints: Mapping[str, list[Imprint]], origin: object) -> None:
+        """Take what a run folder knows of the weights, before its replies are used."""
+        _require_alike(self.known, imprints.get(self.name, []), origin)
+        self.known = self.known or imprints.get(self.name, [])
 
-        `media` are this run's frames and clips, which may have moved since the calls were kept.
-        """
-        note = self._stored()
-        if self._note or (found := self._provider.server_state(note["state"])) is None:
-            return
-        paths = {part.digest: part.path for part in media} if found.changed else {}
-        if found.changed and not _repeats([*reused[:_KEPT], *(_restored(call, paths) for call in note["calls"])], ask):
-            spec = self._provider.spec
-            key = f" --api-key-env {spec.api_key_env}" if spec.api_key_env else ""
+    def confirm(self) -> bool:
+        """Raises `Stopped` if the server has other weights. False if it does not answer, so that nobody can tell."""
+        today: list[Imprint] = []
+        for attempt in range(_MOST_ASKED):
+            if (found := self._provider.imprint(False, self._billed)) is None:
+                break
+            today += [found] if any(found) else []
+            # The first time, a second asking shows how much the server differs from itself.
+            if alike(self.known, today) or (len(today) > 1 and (not self.known or _noise(today) <= _ROUNDING)):
+                break
+            if not any(found):
+                if not self.known:
+                    break
+                time.sleep(_PAUSE_SECONDS * attempt)
+        if _gap(self.known, today) < math.inf and not alike(self.known, today):
+            raise self._other_weights(today)
+        self._confirmed, self.known = not self.known or alike(self.known, today), self.known or today
+        self._next_watch = time.monotonic() + WATCH_SECONDS
+        return self._confirmed
+
+    def require(self) -> None:
+        """Before new replies are stored beside the cached ones."""
+        if not (self._confirmed or self.confirm()):
             raise Stopped(
-                f"the server of {spec} has restarted or changed, and did not repeat the replies that are cached for "
-                "it. If it has other weights now, name them with --revision NAME. If they are the same, say so with "
-                f"`egoqa models {spec} --base-url {spec.address}{key} --same-weights`, on the same --cache"
+                f"the server of {self._provider.spec} does not answer, so its weights cannot be checked. "
+                "The same command resumes when it does"
             )
-        self._note = note
-        self._save(found.state, note["calls"])
-        self.keep(reused)
+
+    def watch(self, outages: int) -> None:
+        """During a run: one prompt now and then or after an outage, and all of them if that one has moved."""
+        was_down, start = outages > self._outages, time.monotonic()
+        if not self.known or not (was_down or start >= self._next_watch):
+            return
+        moved = _gap(self.known, [self._provider.imprint(True, self._billed) or []])
+        self._next_watch = start + max(WATCH_SECONDS, (time.monotonic() - start) / _WATCH_SHARE)
+        if moved < math.inf:
+            self._outages, self._confirmed = outages, moved <= (_ROUNDING if was_down else _UNDER_LOAD)
+            self.require()
+
+    def save(self) -> None:
+        """Call this once the cache has replies of these weights."""
+        if self.known and self._store.writable and not _stored(self._store, self.name):
+            self._store.set_note(IMPRINTS + self.name, {"imprints": self.known})
 
     def accept(self) -> bool:
-        """Take the user's word that the weights are the same. False where there is no server to watch."""
-        note = self._stored()
-        if found := self._provider.server_state(note["state"]):
-            self._store.set_note(self._name, note | {"state": found.state})
-        return found is not None
+        """Take the user's word that the weights are the same. False where no server answers."""
+        today = [found for _ in range(2) if any(found := self._provider.imprint(False, self._billed) or [])]
+        if today:
+            self._store.set_note(IMPRINTS + self.name, {"imprints": [*self.known, *today]})
+        return bool(today)
 
-    def watch(self) -> None:
-        """Call this before storing replies. Raises `Stopped` if the server has changed during the run."""
-        if self._note and time.monotonic() - self._watched >= WATCH_SECONDS:
-            self._require_unchanged(self._note)
+    def _other_weights(self, today: list[Imprint]) -> Stopped:
+        spec = self._provider.spec
+        key = f" --api-key-env {spec.api_key_env}" if spec.api_key_env else ""
+        return Stopped(
+            f"the server of {spec} no longer answers as it did when its replies were cached (its log-probabilities "
+            f"have moved by {_gap(self.known, today):.2f}). If it has other weights now, name them with --revision "
+            "NAME. If only its flags, software or hardware have changed, say so with "
+            f"`egoqa models {spec} --base-url {spec.address}{key} --same-weights`, on the same --cache"
+        )
 
-    def start_late(self) -> None:
-        """In place of `confirm`, for a server that came up only after the command had started."""
-        self._require_unchanged(self._stored())
 
-    def _require_unchanged(self, note: Json) -> None:
-        if found := self._provider.server_state(note["state"]):
-            if found.changed:
-                raise Stopped(
-                    f"the server of {self._provider.spec} restarted or changed during the run. Earlier replies are "
-                    "kept. The same command checks that it has the same weights, and resumes"
-                )
-            self._save(found.state, note["calls"])
-        self._watched = time.monotonic()
+def add_imprints(store: Store, imprints: Mapping[str, list[Imprint]], origin: object) -> None:
+    """Before replies from elsewhere enter the cache. Raises if it has those of other weights under their identity."""
+    known = {name: _stored(store, name) for name in imprints}
+    for name, theirs in imprints.items():
+        _require_alike(known[name], theirs, origin)
+    if store.writable and (new := [name for name in imprints if not known[name]]):
+        store.set_notes({IMPRINTS + name: {"imprints": imprints[name]} for name in new})
 
-    def keep(self, replies: Iterable[Reply]) -> None:
-        if not self._note or len(calls := list(self._note["calls"])) >= _KEPT:
-            return
-        for request, response in replies:
-            if len(calls) < _KEPT and not response.is_empty and (call := _kept(request, response)) not in calls:
-                calls.append(call)
-        self._save(self._note["state"], calls)
 
-    def _stored(self) -> Json:
-        return self._store.note(self._name) or {"state": None, "calls": []}
+def _stored(store: Store, name: str) -> list[Imprint]:
+    return list((store.note(IMPRINTS + name) or {}).get("imprints", []))
 
-    def _save(self, state: Json, calls: list[Json]) -> None:
-        if (note := {"state": state, "calls": calls}) != self._note and self._store.writable:
-            self._store.set_note(self._name, note)
-        self._note = note
+
+def _require_alike(ours: list[Imprint], theirs: list[Imprint], origin: object) -> None:
+    if _gap(ours, theirs) < math.inf and not alike(ours, theirs):
+        raise EgoqaError(
+            f"{origin} has replies of other weights than this cache has for the same model name and address; "
+            "use another --cache"
+        )
+
+
+def alike(ones: Sequence[Imprint], others: Sequence[Imprint]) -> bool:
+    """A quiet server must repeat itself. A busy one may differ by as much as it does from one asking to the next."""
+    return _gap(ones, others) <= max(_ROUNDING, _TIMES_THE_NOISE * max(_noise(ones), _noise(others)))
+
+
+def _gap(ones: Sequence[Imprint], others: Sequence[Imprint]) -> float:
+    """Between the nearest two. Infinite if no prompt was answered on both sides."""
+    pairs = ([_moved(a, b) for a, b in zip(one, other, strict=False) if a and b] for one in ones for other in others)
+    return min((statistics.fmean(moved) for moved in pairs if moved), default=math.inf)
+
+
+def _noise(imprints: Sequence[Imprint]) -> float:
+    """How far the loneliest is from all the others."""
+    gaps = (_gap([one], [*imprints[:n], *imprints[n + 1 :]]) for n, one in enumerate(imprints))
+    return max((gap for gap in gaps if gap < math.inf), default=0.0)
+
+
+def _moved(one: dict[str, float], other: dict[str, float]) -> float:
+    """A token that only one side lists is no likelier on the other side than the last one that it does list."""
+    if not one.keys() & other.keys():
+        return _NOTHING_IN_COMMON
+
+    def value(side: dict[str, float], token: str, across: dict[str, float]) -> float:
+        return side[token] if token in side else min(*side.values(), across[token])
+
+    return statistics.fmean(abs(value(one, token, other) - value(other, token, one)) for token in one | other)
 
 
 def keep_revision_private(provider: Provider, context: Context) -> None:
@@ -105,50 +161,3 @@ def keep_revision_private(provider: Provider, context: Context) -> None:
             f"--revision {spec.revision} names the weights of {spec} at {note['address']}, and not the vendor's; "
             "give --base-url, or another --revision"
         )
-
-
-def _repeats(replies: list[Reply], ask: Ask) -> bool:
-    """False also where none of them can be asked. With no reply that could be mixed up, there is nothing to check."""
-    usable = {digest(request.to_json()): (request, old) for request, old in replies if not old.is_empty}
-    asked = agreed = 0
-    at_hand = [reply for reply in usable.values() if all(os.path.exists(part.path) for part in reply[0].media())]
-    for request, old in sorted(at_hand, key=lambda reply: reply[1].usage.input)[:_KEPT]:
-        if (new := ask(request)) is None:
-            continue
-        if not _alike(old, new):
-            return False
-        asked, agreed = asked + 1, agreed + (_COMPARED if old.values else len(old.text[:_COMPARED]))
-        if asked >= _LEAST_ASKED and agreed >= _ENOUGH:
-            break
-    return asked > 0 or not usable
-
-
-def _alike(old: Response, new: Response) -> bool:
-    if old.usage.reported and new.usage.reported and abs(old.usage.input - new.usage.input) > old.usage.input / 50:
-        return False  # it takes the prompt in another way: cut short, or with frames of another size
-    if old.values and new.values:
-        likeliest = max(old.values, key=old.values.__getitem__)
-        return abs(old.values[likeliest] - new.values.get(likeliest, -99.0)) < 0.1
-    return old.text[:_COMPARED] == new.text[:_COMPARED]
-
-
-def _kept(request: Request, response: Response) -> Json:
-    """As plain JSON, which is how it comes back from the cache."""
-    call = {
-        "messages": [message.to_json() for message in request.messages],
-        "paths": {part.digest: os.path.abspath(part.path) for part in request.media()},
-        "decoding": request.decoding.to_json(),
-        "response": replace(response, text=response.text[:_COMPARED]).to_json(),
-    }
-    return dict(json.loads(json.dumps(call)))
-
-
-def _restored(call: Json, current: dict[str, str]) -> Reply:
-    paths = call["paths"] | current
-
-    def with_paths(message: Message) -> Message:
-        parts = (p if isinstance(p, str) else replace(p, path=paths[p.digest]) for p in message.parts)
-        return Message(message.role, tuple(parts))
-
-    messages = tuple(with_paths(Message.from_json(message)) for message in call["messages"])
-    return Request(messages, convert(call["decoding"], Decoding)), convert(call["response"], Response)

@@ -19,6 +19,9 @@ STATUSES: tuple[Status, ...] = ("answered", "unparsed", "truncated", "blocked", 
 NOT_ASKED = "the run stopped before this question was answered"
 _SAVED_IF_SET = ("notes", "route", "shown", "blind")
 
+Imprint = list[dict[str, float]]
+"""For each of a few fixed prompts, the log-probabilities of a model's likeliest first tokens. Empty if it gave none."""
+
 
 @dataclass(frozen=True)
 class Call:
@@ -122,6 +125,7 @@ class Header:
     open_ended: bool = False
     identity: Json = field(default_factory=dict)  # of the model that answered
     identity_note: str = ""  # under which name the cache remembers it, for rebuilding a cache
+    imprints: dict[str, list[Imprint]] = field(default_factory=dict)  # of served weights, by their identity's digest
     adapter: str | None = None  # its folder's name
     uses_support: bool = False  # whether the method is meant to show examples
     models: list[Json] = field(default_factory=list)  # the method's other models, described as the judges are

@@ -1,6 +1,5 @@
 """From responses to records. Nothing is ever guessed."""
 
-import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,7 +16,6 @@ from egoqa.harness.parsing import parse_choice, parse_open
 from egoqa.harness.prompting.orders import Order, as_shown
 from egoqa.harness.runs.record import Call, Record, Status, Trial
 
-_NEGLIGIBLE = math.log(1e-6)  # a letter this unlikely is rounding noise, not a choice
 _WITHOUT_ANSWER: dict[str, Status] = {"stop": "unparsed", "length": "truncated", "blocked": "blocked"}
 
 
@@ -28,7 +26,7 @@ def read_reply(response: Response, options: Sequence[str]) -> str | None:
     if response.values is not None:
         top = max(response.values.values(), default=0.0)
         best = [letter for letter, value in response.values.items() if value == top]
-        return best[0] if len(best) == 1 and top > _NEGLIGIBLE and best[0] in tuple(LETTERS[: len(options)]) else None
+        return best[0] if len(best) == 1 and response.confidence and best[0] in tuple(LETTERS[: len(options)]) else None
     if not options:
         return parse_open(response.text)
     return parse_choice(response.text, options, cut_off=response.finish == "length")

@@ -121,3 +121,11 @@ def test_an_imported_reply_takes_the_place_of_a_stored_fault_and_not_the_other_w
     assert api.cache_import("reply.jsonl", tmp_path / "fault").added == 1
     assert api.cache_import("fault.jsonl", tmp_path / "reply").added == 0
     assert texts_in(tmp_path / "fault") == texts_in(tmp_path / "reply") == {"k": "A"}
+
+
+def test_equal_replies_from_two_devices_are_no_conflict(tmp_path):
+    for name, text in (("H100", "A"), ("A100", "A"), ("L4", "B")):
+        with Store(tmp_path / name) as store:
+            store.add({"0" * 64: {"model": "hf/m", "response": api.Response(text, device=name).to_json()}})
+        api.cache_export(f"{name}.jsonl", name)
+    assert [len(api.cache_import(f"{name}.jsonl", "H100").conflicts) for name in ("A100", "L4")] == [0, 1]

@@ -1,6 +1,7 @@
 """A stand-in for OpenAI and compatible servers: models, chat completions, files and batches."""
 
 import json
+import random
 import re
 import time
 import uuid
@@ -24,7 +25,7 @@ def parts(body: Json) -> list[Json]:
 class OpenAIServer(Server):
     routes: ClassVar = {
         "GET /v1/models": "list_models",
-        "GET /(props|metrics)": "page",
+        "GET /(props)": "page",
         "POST (?:/openai)?/v1/chat/completions": "chat",
         "POST /v1/files": "upload",
         "GET /v1/files/([^/]+)/content": "download",
@@ -41,13 +42,17 @@ class OpenAIServer(Server):
         self.url = f"{self.root}/v1"
         # Names or whole entries; None for a server without /models. A judge shares a server only if that lists it.
         self.models: list[Any] | None = ["judge", "judge1", "judge2", "kind", "harsh", "reader", *"abcjklr"]
-        self.pages: dict[str, Any] = {}  # llama.cpp's /props and vLLM's /metrics
+        self.pages: dict[str, Any] = {}  # llama.cpp's /props
         self.context: int | None = None  # like Ollama, drop the oldest parts until the rest fits this many tokens
+        self.keeps_start = False  # like LM Studio, drop whole messages behind the first user's instead
+        self.drift = 0.0  # about how far training has moved each log-probability
+        self.noise = 0.0  # likewise for the other calls in a batch, anew for each call
+        self._random = random.Random(0)
         self.cache = PromptCache()
         self.version: str | None = None  # the model that replies name, if not the one asked for
         self.image_tokens = 85
         self.usage: Callable[[Json], Json | None] = self.counted
-        self.logprobs: Callable[[Json], dict[str, float] | None] = self.likely_tokens
+        self.logprobs: Callable[[Json], dict[str, float] | None] | None = self.likely_tokens
 
     def tokens(self, part: Json) -> int:
         return len(part["text"]) // 4 + 1 if "text" in part else self.image_tokens
@@ -56,8 +61,12 @@ class OpenAIServer(Server):
         return Reply(self.pages[name]) if name in self.pages else error(404, "Not Found")
 
     def counted(self, body: Json) -> Json:
-        counts = list(map(self.tokens, parts(body)))
-        while self.context and sum(counts) > self.context and len(counts) > 2:
+        sizes = [sum(map(self.tokens, parts({"messages": [message]}))) for message in body["messages"]]
+        start = 1 + (body["messages"][0]["role"] == "system")
+        while self.keeps_start and self.context and sum(sizes) > self.context and len(sizes) > start + 1:
+            del sizes[start]
+        counts = sizes if self.keeps_start else list(map(self.tokens, parts(body)))
+        while not self.keeps_start and self.context and sum(counts) > self.context and len(counts) > 2:
             del counts[body["messages"][0]["role"] == "system"]
         prompt = sum(counts)
         completion = min(5, body.get("max_tokens") or body.get("max_completion_tokens") or 5)
@@ -85,7 +94,7 @@ class OpenAIServer(Server):
             return error(400, problem)
         details, commit = self._cached(body)
         choice: Json = {"index": 0, "finish_reason": "stop", "logprobs": None}
-        if body.get("logprobs") and (likely := self.logprobs(body)):
+        if body.get("logprobs") and self.logprobs and (likely := self.logprobs(body)):
             top = [{"token": token, "logprob": likely[token]} for token in sorted(likely, key=lambda t: -likely[t])]
             choice |= {"logprobs": {"content": [top[0] | {"top_logprobs": top}]}, "finish_reason": "length"}
             text = str(top[0]["token"])
@@ -99,6 +108,20 @@ class OpenAIServer(Server):
         self.answered(body, probe=limit == 1 and not body.get("logprobs"))
         tier = body.get("service_tier", "default")
         return Reply({"id": "chat", "model": model, "choices": [choice], "usage": usage, "service_tier": tier})
+
+    def fixed(self, call: Call) -> Reply:
+        """A chat call whose reply follows from the prompt, `drift` and `noise` alone."""
+        body = call.json()
+        if problem := _problem(body, False):
+            return error(400, problem)
+        own, likely = random.Random(json.dumps(body["messages"])), {}
+        for token in "abcdefghijklmnopqrstuvwxyz":
+            likely[token] = -own.uniform(1, 9) + own.gauss(0, self.drift) + self._random.gauss(0, self.noise)
+        top = [{"token": token, "logprob": likely[token]} for token in sorted(likely, key=lambda t: -likely[t])]
+        choice: Json = {"message": {"content": "".join(one["token"] for one in top[: body["max_tokens"]])}}
+        if body.get("logprobs") and self.logprobs is not None:
+            choice["logprobs"] = {"content": [top[0] | {"top_logprobs": top[: body["top_logprobs"]]}]}
+        return Reply({"choices": [choice], "usage": self.counted(body)})
 
     def _cached(self, body: Json) -> tuple[Json, Callable[[], None]]:
         """From GPT-5.6, only breakpoints are cached. Unless told not to, the service puts one at the end."""

@@ -1,8 +1,6 @@
 """Servers of the user's own: whose weights answer, whether they get the whole prompt, and which key they get."""
 
 import json
-import time
-from pathlib import Path
 
 import pytest
 
@@ -11,15 +9,12 @@ from egoqa.cache.store import Store
 from egoqa.errors import EgoqaError, Stopped
 from egoqa.harness.core.chat import Response, Usage, say
 from egoqa.harness.core.settings import Settings
-from egoqa.harness.media.images import image_size
-from egoqa.harness.models import same_weights
 from egoqa.harness.models.cached import CachedModel, entry, identity_note
 from egoqa.harness.models.naming import provider_for, side_provider
 from kit.data import make_egocross
 from kit.servers import AnthropicServer, GeminiServer, OpenAIServer, Reply
 from kit.servers_base import error
 from kit.servers_bench import GPT, MODELS, Bench
-from kit.servers_openai import final_answer
 from kit.videos import video_part, write_video
 
 META = {"n_vocab": 49280, "n_ctx": 4096, "n_embd": 576, "n_params": 162974016, "size": 326018304}
@@ -78,86 +73,6 @@ def test_going_back_to_earlier_weights_finds_the_first_releases_identities(serve
     assert identity(bench.store, server.url) == latest
 
 
-def restart(server, kind, number):
-    if kind == "created":
-        server.models = [{"id": "stand-in", "created": number}]
-    elif kind == "llama.cpp":
-        server.models, server.pages["props"] = [LLAMA], {"model_path": "a.gguf", "media_marker": f"<{number}>"}
-    else:
-        server.models = [{"id": "stand-in", "owned_by": "vllm", "root": "checkpoint"}]
-        server.pages["metrics"] = f"# HELP\nprocess_start_time_seconds {number}\n".encode()
-
-
-@pytest.mark.parametrize("kind", ["created", "llama.cpp", "vllm"])
-def test_after_a_restart_the_server_must_repeat_cached_replies(run, options, server, egoqa, kind):
-    server.reply = lambda body: f"{'It is plain to see. ' * 4}{final_answer(body)}"
-    restart(server, kind, 1)
-    run(limit=4)
-    assert (run(limit=4).spent.calls, server.calls) == (0, 4)
-    restart(server, kind, 2)
-    assert [run(limit=4).spent.calls for _ in range(2)] == [0, 0] and server.calls == 4 + 3
-    restart(server, kind, 3)
-    server.reply = lambda body: "Final Answer: A"
-    for settings in ({"limit": 4}, {}, {"seed": 1}):  # all cached, some cached, and none
-        with pytest.raises(Stopped, match=r"--revision NAME.*--same-weights"):
-            run(**settings)
-    assert run(limit=4, offline=True).complete
-    assert {record.prediction for record in run(revision="second").records} == {"A"}
-    egoqa("models", options["model"], "--base-url", server.url, "--cache", options["cache"], "--same-weights")
-    assert run(limit=4).spent.calls == 0
-
-
-@pytest.mark.parametrize("settings", [{}, {"seed": 1}])  # all cached, and none
-def test_a_restarted_server_is_checked_after_the_frames_have_moved(run, options, server, settings):
-    restart(server, "vllm", 1)
-    run()
-    restart(server, "vllm", 2)
-    moved = Path(options["data"]).rename("another-jobs-scratch")
-    image_size.cache_clear()  # as in a new process
-    assert run(data=moved, **settings).complete
-
-
-def test_a_server_that_comes_up_after_the_command_started_is_not_trusted_unchecked(run, options, server, monkeypatch):
-    restart(server, "vllm", 1)
-    run(limit=4)
-    restart(server, "vllm", 2)
-    server.reply = lambda body: "Final Answer: A"
-    server.inject(error(503, "Loading model"), on="list_models")
-    with pytest.raises(Stopped, match="restarted"):
-        run()
-    assert api.cache_info(options["cache"])["calls"] == 4
-
-
-def test_the_advice_after_a_restart_names_the_servers_key(run, server, monkeypatch):
-    monkeypatch.setenv("MINE", "my-own-key")
-    restart(server, "vllm", 1)
-    run(limit=2, api_key_env="MINE")
-    restart(server, "vllm", 2)
-    server.reply = lambda body: "Other weights."
-    with pytest.raises(Stopped, match="--api-key-env MINE --same-weights"):
-        run(limit=2, api_key_env="MINE")
-
-
-def test_a_listing_that_shows_the_time_is_no_sign_of_a_restart(run, server):
-    class Now(dict):
-        def __ror__(self, other):
-            return other | {"id": "stand-in", "created": int(time.time())}
-
-    server.models = [Now()]
-    run()
-    time.sleep(1 - time.time() % 1)
-    assert (run().spent.calls, server.calls) == (0, 8)
-
-
-def test_a_restart_during_a_run_stops_it_before_the_replies_mix(run, options, server, monkeypatch):
-    monkeypatch.setattr(same_weights, "WATCH_SECONDS", 0.0)
-    restart(server, "created", 1)
-    server.fault = lambda number, body: restart(server, "created", 2) if number == 4 else None
-    with pytest.raises(Stopped, match="during the run"):
-        run(concurrency=1)
-    assert api.cache_info(options["cache"])["calls"] == 3
-
-
 @pytest.mark.parametrize("frame_tokens", [64, 2000])
 @pytest.mark.parametrize("counts", [(135,) * 4, (3, 9, 31, 20)])
 def test_a_server_that_cuts_prompts_stops_the_run_and_an_honest_one_does_not(bench, server, frame_tokens, counts):
@@ -168,7 +83,20 @@ def test_a_server_that_cuts_prompts_stops_the_run_and_an_honest_one_does_not(ben
     assert not outcome.responses
     server.context, server.probes = None, 0
     assert len(bench.complete(server, jobs, model="openai/mine", concurrency=1).responses) == 4
-    assert server.probes == 1
+    assert server.probes == 4  # two halves, and once the cost of the template and of a frame
+
+
+@pytest.mark.parametrize("frame_tokens", [64, 700])
+def test_a_server_that_drops_the_middle_of_a_prompt_stops_the_run(bench, server, frame_tokens):
+    frame = bench.image(size=(640, 480))
+    turns = [(say("user", *[frame] * 6, f"Example {n}?"), say("assistant", "A")) for n in range(5)]
+    job = bench.job(say("system", "Look."), *(turn for pair in turns for turn in pair), say("user", frame, "Why?"))
+    server.image_tokens, server.keeps_start = frame_tokens, True
+    for frames in (30, 22, 15, 9):
+        server.context = frames * frame_tokens
+        assert "silently cuts" in bench.complete(server, [job], model="openai/mine").stopped
+    server.context = 32 * frame_tokens
+    assert bench.one(server, job, model="openai/mine")
 
 
 def test_cuts_are_noticed_in_a_video_in_text_and_in_a_short_prompt_on_ollama(bench, server, tmp_path):
@@ -185,7 +113,7 @@ def test_cuts_are_noticed_in_a_video_in_text_and_in_a_short_prompt_on_ollama(ben
 def test_a_count_is_taken_from_a_reply_with_no_output(bench, server):
     empty = {"choices": [{"message": {"content": ""}}], "usage": {"prompt_tokens": 1500, "completion_tokens": 0}}
     server.fault = lambda number, body: Reply(empty) if body["max_tokens"] == 1 else None
-    assert bench.one(server, bench.jobs(1, frames=20)[0], model="openai/mine").retried == (Usage(1500),)
+    assert bench.one(server, bench.jobs(1, frames=20)[0], model="openai/mine").retried[0] == Usage(1500)
 
 
 def test_a_server_that_refuses_a_limit_of_one_token_is_still_checked(bench, server):

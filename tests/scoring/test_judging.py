@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from egoqa import api
+from egoqa.harness.models import PROVIDERS
 from kit.commands import HEAVY, call, flags, prompt_text, without
 from kit.data import write
 from kit.servers import error
@@ -141,3 +142,29 @@ def test_a_judge_that_was_added_meanwhile_is_not_overwritten(run, options, tmp_p
         api.score("run", judge="openai/judge2", watcher=Slow(), prices=prices, **where)
     again = api.score("run", judge="openai/judge2", **where)
     assert [judge["model"] for judge in again.header.judges] == ["openai/judge1", "openai/judge2"]
+
+
+class Unloadable(api.Provider):
+    local = True
+
+    def identify(self, store, known, online):
+        return {"name": self.spec.name}
+
+    def open(self, context):
+        if self.spec.name == "interrupted":
+            raise KeyboardInterrupt
+        raise api.EgoqaError("cannot load the weights")
+
+
+def test_a_judge_that_cannot_be_loaded_spoils_no_run(run, options, egoqa, monkeypatch, without_metrics):
+    monkeypatch.setitem(PROVIDERS.built_in, "broken", f"{__name__}:Unloadable")
+    run("egocross-open", out="run")
+    before = {path: path.read_bytes() for path in Path("run").glob("*.json*")}
+    command = ["score", "run", "--cache", options["cache"], "--judge"]
+    assert "cannot load the weights" in egoqa(*command, "broken/judge", status=1).stderr
+    with pytest.raises(KeyboardInterrupt):
+        api.score("run", judge="broken/interrupted", cache=options["cache"])
+    assert {path: path.read_bytes() for path in before} == before
+
+    assert not run("egocross-open", out="new", judge="broken/judge").complete
+    assert api.read_run("new").header.checksums and api.score("new", drop_judge=["broken/judge"]).complete

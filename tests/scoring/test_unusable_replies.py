@@ -108,3 +108,12 @@ def test_a_reader_reads_a_predictions_file(data, reading):
     made = api.score("theirs.json", data=data, limit=2, reader=reading, out="run")
     assert [(record.prediction, record.reply) for record in made.records] == [("B", VAGUE), ("C", "C")]
     assert api.replay("run").ok
+
+
+@pytest.mark.parametrize("method", ["zero-shot", "verify"])
+@pytest.mark.parametrize("unlikely", [-12.0, -6.0])
+def test_a_model_that_begins_to_think_has_chosen_nothing(run, server, method, unlikely):
+    server.logprobs = lambda body: {"<think>": -0.003, "A": unlikely, "Yes": unlikely - ("red" in str(body))}
+    made = run(limit=2, method=method, **{"answer_by": "logprobs"} if method == "zero-shot" else {})
+    assert {(record.prediction, record.confidence) for record in made.records} == {(None, None)}
+    assert {call.response.confidence for call in made.calls.values()} == {None}

@@ -23,17 +23,19 @@ class NoListing(Exception):
         self.status, self.reached = status, reached
 
 
-def fetch(url: str, endpoint: Endpoint, headers: Mapping[str, str]) -> bytes:
-    """Empty where the server has no such page."""
-    request = urllib.request.Request(f"{url}?{urlencode(endpoint.query)}".rstrip("?"))
+def fetch(
+    url: str, endpoint: Endpoint, headers: Mapping[str, str], body: bytes | None = None, timeout: float = _TIMEOUT
+) -> bytes:
+    """Empty where the server has no such page, or refuses the body."""
+    request = urllib.request.Request(f"{url}?{urlencode(endpoint.query)}".rstrip("?"), body)
     for name, value in {**headers, **endpoint.headers}.items():
         request.add_unredirected_header(name, value)
     try:
-        with urllib.request.urlopen(request, timeout=_TIMEOUT) as reply:
+        with urllib.request.urlopen(request, timeout=timeout) as reply:
             return bytes(reply.read(_MOST_BYTES))
     except urllib.error.HTTPError as error:
         error.close()
-        if error.code in (400, 404, 405, 501):
+        if error.code in (400, 404, 405, 422, 501):
             return b""
         raise NoListing(f"HTTP {error.code}", error.code) from None
     except urllib.error.URLError:

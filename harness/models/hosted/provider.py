@@ -1,5 +1,6 @@
 """What is known about a hosted model with no key or SDK."""
 
+import json
 import math
 import os
 from collections.abc import Sequence
@@ -54,7 +55,7 @@ class Hosted(Provider):
         self.vendor = self.company if self.at_vendor else None
         self.facts = facts_of(str(spec))
         # Under a vendor's model name, a server on this machine is more likely a proxy than a copy.
-        self.free = is_loopback(address) and not (self.facts.context or _is_vendors_name(spec.name))
+        self.free = is_loopback(address) and not (self.facts.context or is_vendors_name(spec.name))
         self.takes_temperature = self.facts.takes_temperature
         self.may_answer_to_any_name = not self.at_vendor
         self.sizer = RequestSizer(self.facts)
@@ -88,9 +89,13 @@ class Hosted(Provider):
     def models_url(self) -> str:
         return f"{self.endpoint.address}/models"
 
-    def fetch(self, url: str) -> bytes:
+    def fetch(self, url: str, body: Json | None = None) -> bytes:
         key = key_from(*self.key_names())
-        return listing.fetch(url, self.endpoint, self.usual_headers | (self.key_headers(key) if key else {}))
+        headers = self.usual_headers | (self.key_headers(key) if key else {})
+        if body is None:
+            return listing.fetch(url, self.endpoint, headers)
+        headers |= {"Content-Type": "application/json", "User-Agent": "egoqa (weights check)"}
+        return listing.fetch(url, self.endpoint, headers, json.dumps(body).encode(), self.spec.timeout)
 
     def listed_models(self) -> list[Json]:
         """Raises NoListing."""
@@ -223,7 +228,7 @@ def usual_frame(max_pixels: int | None) -> Size:
     return max(1, int(1280 * shrink)), max(1, int(720 * shrink))
 
 
-def _is_vendors_name(name: str) -> bool:
+def is_vendors_name(name: str) -> bool:
     """A proxy such as LiteLLM offers every vendor's models in one protocol, often with a prefix."""
     bare = name.lower().rpartition("/")[2]
     return bare.startswith(("claude-", "gemini-")) or bool(facts_of(f"openai/{bare}").context)

@@ -7,6 +7,7 @@ from functools import partial
 from egoqa.harness.core.chat import Response
 from egoqa.harness.models.base import Context, Job, Result
 from egoqa.harness.models.hosted.backend import HostedBackend, Send
+from egoqa.harness.models.hosted.faults import Fault, Kind
 from egoqa.harness.models.hosted.listing import NoListing
 from egoqa.harness.models.hosted.sdk import content
 from egoqa.harness.models.hosted.sharing import Round, Share
@@ -28,14 +29,21 @@ class OpenAIBackend(HostedBackend):
         self._client = connect(provider, key)
         self._writer = wire.Writer(provider, self.encoder)
         self._guard = _guard_for(provider, context)
+        self._down = False
 
     def prepare(self, job: Job, share: Share, timeout: float) -> Send:
         body = self._writer.body(job, share) | ({"service_tier": "flex"} if self.provider.flex else {})
 
         def send() -> Response:
-            reply = SDK.post(self._client, "/chat/completions", body, timeout)
             decoding, compatible = job.request.decoding, self.provider.compatible
-            return wire.read(reply.status_code, content(reply), decoding, reply.headers, compatible)
+            try:
+                reply = SDK.post(self._client, "/chat/completions", body, timeout)
+                response = wire.read(reply.status_code, content(reply), decoding, reply.headers, compatible)
+            except Fault as fault:
+                self._down = self._down or fault.kind in (Kind.UNREACHABLE, Kind.LOST, Kind.BUSY)
+                raise
+            self.outages, self._down = self.outages + self._down, False
+            return response
 
         return send
 

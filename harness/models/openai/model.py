@@ -1,17 +1,18 @@
 """A model behind OpenAI's chat completions: OpenAI's own, or one on a compatible server."""
 
 import time
+from collections.abc import Callable
 from typing import ClassVar
 
 from egoqa.cache.keys import Json, digest
 from egoqa.cache.store import Store
 from egoqa.errors import Stopped
-from egoqa.harness.core.chat import Decoding
-from egoqa.harness.models.base import ServerState
+from egoqa.harness.core.chat import Decoding, Response
 from egoqa.harness.models.hosted.listing import NoListing
-from egoqa.harness.models.hosted.provider import Hosted, usual_frame
+from egoqa.harness.models.hosted.provider import Hosted, is_vendors_name, usual_frame
 from egoqa.harness.models.hosted.request_size import squares
-from egoqa.harness.models.openai import served
+from egoqa.harness.models.openai import probes, served
+from egoqa.harness.runs.record import Imprint
 
 _PAUSES = (0.2, 0.5, 0.0)  # seconds after each try at the listing
 
@@ -59,11 +60,10 @@ class ChatModel(Hosted):
             store.set_note(name, {"identities": found})
         return found
 
-    def server_state(self, before: Json | None) -> ServerState | None:
-        try:
-            return served.state(self, before) if self._watched() else None
-        except NoListing:
-            return None
+    def imprint(self, quick: bool, billed: Callable[[Response], None]) -> Imprint | None:
+        """A vendor's model is not asked, also behind a proxy: each call is billed, and its name fixes its weights."""
+        own = self._watched() and not (self.at_vendor or self.facts.context or is_vendors_name(self.spec.name))
+        return probes.imprint(self, quick, billed) if own else None
 
     def _watched(self) -> bool:
         return self.lists_weights and self.custom and not self.spec.revision

@@ -1,12 +1,10 @@
-"""What a compatible server says it serves: which fields mean the weights, and which betray a restart."""
+"""What a compatible server says it serves, and which of those fields mean the weights."""
 
 import json
 import re
-import time
 from dataclasses import dataclass
 
 from egoqa.cache.keys import Json
-from egoqa.harness.models.base import ServerState
 from egoqa.harness.models.hosted import listing
 from egoqa.harness.models.hosted.provider import Hosted
 from egoqa.harness.models.hosted.secrets import Scrubber, key_from
@@ -18,13 +16,11 @@ _WEIGHTS = re.compile(
     r"|(.*_)?(digest|sha\d*|hash|checksum|revision|version|quantization|checkpoint|weights|path)"
 )
 _WEIGHTS_IN_META = ("n_params", "n_vocab", "n_embd", "size")  # llama.cpp's other entries there follow its flags
-# These change with the server's load or its shop window.
-_NOISE = frozenset({"object", "permission", "status", "state", "loaded", "pricing", "description"})
-_SHOP_WINDOW = frozenset({"benchmarks", "top_provider", "supported_parameters", "default_parameters"})
 # Version 0.1.0 took all other fields into the identity.
-_LEFT_OUT_BY_FIRST_VERSION = _NOISE | {"created", "created_at", "modified_at", "updated_at", "max_model_len"}
-_SHOW_THE_TIME = (LLAMA_CPP, VLLM, "sglang")  # as `created`
-_NEAR_SECONDS = 5
+_LEFT_OUT_BY_FIRST_VERSION = frozenset(
+    {"object", "permission", "status", "state", "loaded", "pricing", "description"}
+    | {"created", "created_at", "modified_at", "updated_at", "max_model_len"}
+)
 
 
 @dataclass(frozen=True)
@@ -32,7 +28,6 @@ class Served:
     entry: Json  # the model's, in /models
     kind: str  # of server, as far as it tells
     file: str | None  # llama.cpp's model, whatever its --alias
-    start: str | None  # something that is new after each start
 
     def identity(self, plain: Json, earlier: list[Json]) -> Json:
         """The earlier identity of these same weights if there is one, so that their cached replies are found."""
@@ -49,14 +44,6 @@ class Served:
             serves = {field: value for field, value in self.entry.items() if field not in _LEFT_OUT_BY_FIRST_VERSION}
         return plain | {"serves": serves} if serves else plain
 
-    @property
-    def signs(self) -> Json:
-        if "canonical_slug" in self.entry:  # OpenRouter, where that names the weights
-            return {}
-        left_out = _NOISE | _SHOP_WINDOW | ({"created"} if self.kind in _SHOW_THE_TIME else set())
-        found = {field: value for field, value in self.entry.items() if field not in left_out}
-        return found | ({"started": self.start} if self.start else {})
-
 
 def read(provider: Hosted) -> Served:
     """Raises NoListing."""
@@ -65,38 +52,13 @@ def read(provider: Hosted) -> Served:
     entry = listing.entry_named(rows, provider.spec.name) or (rows[0] if len(rows) == 1 else {})
     scrubber = Scrubber((key_from(*provider.key_names()), *provider.endpoint.secrets))
     entry = json.loads(scrubber.reply(json.dumps({name: value for name, value in entry.items() if value is not None})))
-    kind, file, start = str(entry.get("owned_by", "")), None, None
+    kind, file = str(entry.get("owned_by", "")), None
     if kind == "library" or provider.spec.provider == OLLAMA or provider.endpoint.address.endswith(":11434/v1"):
         kind = OLLAMA
     elif kind == LLAMA_CPP and isinstance(about := listing.parsed(_page(provider, f"{root}/props")), dict):
         path = about.get("model_path")
-        file, start = (path if path and path != "none" else None), about.get("media_marker")  # drawn at random
-    elif kind == VLLM:
-        found = re.search(rb"^process_start_time_seconds (\S+)", _page(provider, f"{root}/metrics"), re.MULTILINE)
-        start = found[1].decode() if found else None
-    return Served(entry, kind, file, start)
-
-
-def state(provider: Hosted, before: Json | None) -> ServerState:
-    """Raises NoListing. A field that changes from one look to the next, such as a clock, is no sign of anything."""
-    signs = read(provider).signs
-    if before is None:
-        return ServerState({"signs": signs, "ticking": []}, False)
-    ticking = set(before["ticking"])
-    if _differing(before["signs"], signs) - ticking:
-        ticking |= _differing(signs, read(provider).signs)
-    now = time.time()
-    clocks = [name for name, value in signs.items() if type(value) is int and abs(value - now) < _NEAR_SECONDS]
-    if (_differing(before["signs"], signs) - ticking).intersection(clocks):
-        time.sleep(1.05)
-        ticking |= _differing(signs, read(provider).signs)
-    steady = {name: value for name, value in signs.items() if name not in ticking}
-    changed = bool(_differing(before["signs"], signs) - ticking)
-    return ServerState({"signs": steady, "ticking": sorted(ticking)}, changed)
-
-
-def _differing(one: Json, other: Json) -> set[str]:
-    return {name for name in one.keys() | other.keys() if one.get(name) != other.get(name)}
+        file = path if path and path != "none" else None
+    return Served(entry, kind, file)
 
 
 def _weights(entry: Json, name: str) -> Json:

@@ -1,0 +1,78 @@
+"""A few fixed prompts, whose first tokens tell one set of weights from another.
+
+They are asked before every cached run too, so this does without the SDK. Caches and runs keep what the prompts gave,
+so neither they nor their picture may ever change.
+"""
+
+import base64
+import hashlib
+import io
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from egoqa.cache.keys import Json
+from egoqa.harness.core.chat import Response, Usage
+from egoqa.harness.models.hosted import listing
+from egoqa.harness.models.hosted.provider import Hosted
+from egoqa.harness.runs.record import Imprint
+
+_TEXT_PROMPT = "Name something that a person might be holding in a kitchen."
+_PICTURE_PROMPTS = ("Describe this picture.", "What could this be used for?", "Which colour stands out?")
+_TOP_TOKENS = 5  # the most that every service with log-probabilities gives
+_TEXT_TOKENS = 24
+
+
+def imprint(provider: Hosted, quick: bool, billed: Callable[[Response], None]) -> Imprint:
+    """Each prompt is asked alone, as others in its batch would change the rounding. `quick` asks only the first."""
+    contents: list[Any] = [_TEXT_PROMPT]
+    contents += [] if quick else [[_picture(), {"type": "text", "text": text}] for text in _PICTURE_PROMPTS]
+    found: Imprint = [{} for _ in contents]
+    for number, content in enumerate(contents):
+        body = {"model": provider.spec.name, "messages": [{"role": "user", "content": content}], "temperature": 0}
+        try:
+            likely = _ask(provider, body | {"max_tokens": 1, "logprobs": True, "top_logprobs": _TOP_TOKENS}, billed)
+            found[number] = _tokens(likely) or _text(_ask(provider, body | {"max_tokens": _TEXT_TOKENS}, billed))
+        except listing.NoListing as fault:
+            if not fault.status:
+                break  # no reply at all, which would take as long for each of the others
+    return found
+
+
+def _ask(provider: Hosted, body: Json, billed: Callable[[Response], None]) -> Any:
+    """The reply's first choice, or None if the server refuses the request."""
+    match reply := listing.parsed(provider.fetch(f"{provider.endpoint.address}/chat/completions", body)):
+        case {"usage": {"prompt_tokens": int(prompt), "completion_tokens": int(completion)}}:
+            billed(Response("", Usage(prompt, output=completion)))
+    match reply:
+        case {"choices": [choice, *_]}:
+            return choice
+    return None
+
+
+def _tokens(choice: Any) -> dict[str, float]:
+    match choice:
+        case {"logprobs": {"content": [{"top_logprobs": list(top)}, *_]}}:
+            rows = [row for row in top if isinstance(row, dict) and isinstance(row.get("logprob"), int | float)]
+            return {str(row.get("token")): round(row["logprob"], 4) for row in reversed(rows)}
+    return {}
+
+
+def _text(choice: Any) -> dict[str, float]:
+    """For a server without log-probabilities: the reply's start, as if it were one certain token."""
+    match choice:
+        case {"message": dict(message)}:
+            texts = [message.get(name) for name in ("reasoning_content", "reasoning", "content")]
+            return {text: 0.0} if (text := "".join(one for one in texts if isinstance(one, str))) else {}
+    return {}
+
+
+@cache
+def _picture() -> Json:
+    """Sixteen coloured squares."""
+    from PIL import Image
+
+    squares = Image.frombytes("RGB", (4, 4), hashlib.sha384(b"egoqa").digest())
+    squares.resize((224, 224), Image.Resampling.NEAREST).save(file := io.BytesIO(), "PNG")
+    url = f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
+    return {"type": "image_url", "image_url": {"url": url}}

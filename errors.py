@@ -26,7 +26,11 @@ class InputError(EgoqaError):
         super().__init__(f"{listing}\n{advice}".strip())
 
 
-class NoSplit(EgoqaError):
+class NotFound(EgoqaError):
+    """A part of the data is absent, which is not the same as damaged."""
+
+
+class NoSplit(NotFound):
     """The data does not include this split, which many users will never need."""
 
 

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 from egoqa import api
+from egoqa.harness.core.watcher import Watcher
 from egoqa.harness.data.splits import load_split
 from egoqa.harness.engine.baselines import learn_baselines
 from egoqa.harness.methods.blind import RULES, credit
@@ -18,7 +19,7 @@ FILLERS = {"1.50s", "3.25s", "7.50s", "12.50s"}
 def main(data: Path) -> None:
     task, source = api.load_task("egocross"), api.Source(data)
     support, test = (load_split(task, source, split) for split in ("support", "test"))
-    picks = learn_baselines(task, source, [*support, *test], shuffled=False).picks
+    picks = learn_baselines(task, source, [*support, *test], shuffled=False, watcher=Watcher()).picks
     domains = sorted({sample.domain for sample in support})
     print("Each support question left out in turn:", *domains, "all")
     for rule in RULES:

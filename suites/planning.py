@@ -11,6 +11,8 @@ from egoqa.errors import EgoqaError
 from egoqa.harness.core.addresses import without_address
 from egoqa.harness.core.files import user_path
 from egoqa.harness.core.settings import Settings, changed_settings
+from egoqa.harness.methods import METHODS
+from egoqa.harness.methods.code import code_of
 from egoqa.harness.methods.options import make_method, options_of
 from egoqa.harness.models.naming import require_one_api
 from egoqa.harness.prompting.templates import read_templates
@@ -91,8 +93,12 @@ def run_folder_name(row: Row) -> str:
     recorded = changed_settings(settings.recorded())
     if settings.prompts:
         recorded["prompts"] = read_templates(user_path(settings.prompts))
-    if settings.method_option:  # with the content of any file among them
-        recorded["method_option"] = options_of(make_method(settings.method, settings.method_option))
+    if settings.method_option or settings.method not in METHODS.built_in:
+        method = make_method(settings.method, settings.method_option)
+        if settings.method_option:  # with the content of any file among them
+            recorded["method_option"] = options_of(method)
+        if code := code_of(method):
+            recorded["method_code"] = code
     if settings.reader:  # a run keeps its reader, which must have no part in a later command's score
         recorded["reader"] = without_address(settings.reader)
     if settings.skip_damaged:  # mended files make another run

@@ -119,6 +119,11 @@ class Decoding:
     choices: tuple[str, ...] | None = None  # return these first tokens' log-probabilities instead of a text
     embed: bool | None = None  # return a vector for each text, image and frame instead of a text
 
+    @property
+    def is_sampled(self) -> bool:
+        """A temperature that is not given is the service's own, which is above 0."""
+        return self.temperature != 0 and not (self.choices or self.embed)
+
     def to_json(self) -> Json:
         return _keyed(self)
 

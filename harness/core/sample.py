@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from string import ascii_uppercase as LETTERS
 from typing import NamedTuple, Self
@@ -99,6 +100,7 @@ class Sample:
     origin: str = field(default="", compare=False)  # the file that it was read from, for messages
     chosen: FrameChoice | None = field(default=None, compare=False)  # None shows the run's evenly spaced frames
     span: tuple[Number, Number] | None = None  # as a table's row gave it, also for a folder of frames
+    meanings: Mapping[str, str] = field(default_factory=dict, compare=False)  # set by the harness: `standalone_options`
 
     def at_indices(self, indices: Iterable[int], among: int) -> Self:
         """This question, showing only these positions (from 0) of the frames of `Prompter.frames(sample, among)`."""
@@ -120,6 +122,11 @@ class Sample:
         return tuple(LETTERS[: len(self.options)])
 
     @property
+    def standalone_options(self) -> tuple[str, ...]:
+        """For showing options apart from each other. One such as "Both A and B" quotes the options that it means."""
+        return tuple(self.meanings.get(text, text) for text in self.options)
+
+    @property
     def references(self) -> tuple[str, ...]:
         return () if self.answer is None else (self.answer, *self.other_answers)
 
@@ -129,10 +136,19 @@ class Sample:
         return " ".join(re.findall(r"\w+", self.question.casefold()))
 
     @property
-    def marks(self) -> tuple[str, str]:
-        """Digests of the footage with the id, and with the wording. See `Task.marks`."""
+    def gist(self) -> str:
+        """Equal for questions that differ only in case, spacing and punctuation. 1.5, 15 and -15 stay apart."""
+        text = unicodedata.normalize("NFKC", self.question).casefold()
+        pieces = re.findall(r"(?<=\d)[.:/]\d|-\d|\S", text)
+        return "".join(piece for piece in pieces if len(piece) > 1 or unicodedata.category(piece)[0] not in "PC")
+
+    @property
+    def marks(self) -> tuple[str, ...]:
+        """Digests of the footage's name or content, with the id or the question. See `Task.marks`."""
         seen = self.footage or self.video
-        return digest([seen, "id", self.id])[:16], digest([seen, "text", self.wording])[:16]
+        found: list[object] = [[seen, "id", self.id], [seen, "text", self.wording]]
+        found += [[footage, "gist", self.gist] for footage in (seen, self.media_digests) if footage]
+        return tuple(digest(mark)[:16] for mark in found)
 
     @property
     def media_digests(self) -> list[str]:

@@ -98,8 +98,8 @@ class Task(ABC):
         """A form of the question that is the same before and after cleaning."""
         return question
 
-    def marks(self, sample: Sample) -> tuple[str, str]:
-        """A question that shares either mark with one that a model was trained on counts as trained on."""
+    def marks(self, sample: Sample) -> tuple[str, ...]:
+        """A question that shares any mark with one that a model was trained on counts as trained on."""
         return replace(sample, question=self.canonical_question(sample.question)).marks
 
     def is_cleaned(self, source: Source, split: str) -> bool:

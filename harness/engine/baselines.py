@@ -4,32 +4,44 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from egoqa.errors import EgoqaError, NotFound
+from egoqa.harness.core.plugins import reporting_user_mistakes
 from egoqa.harness.core.sample import Sample
 from egoqa.harness.core.task import Source, Task
+from egoqa.harness.core.watcher import Watcher
 from egoqa.harness.data.question_types import typed
-from egoqa.harness.data.splits import read_split
+from egoqa.harness.data.splits import load_split
 from egoqa.harness.methods.blind import RULES, Learnt, credit
 from egoqa.harness.prompting.frames import evenly
 from egoqa.harness.runs.record import Blind, Run
 
 _MOST_TRIED = 1000  # of the examples, to find the best rule
+_UNREADABLE = "There are no blind baselines, because the support split cannot be read"
 
 
 @dataclass(frozen=True)
 class Baselines:
     learnt: Blind | None
     picks: dict[str, dict[str, str]]  # by question and rule
+    remarks: tuple[str, ...] = ()
 
     def added_to(self, run: Run) -> Run:
         if not self.learnt:
-            return run
+            return replace(run, header=replace(run.header, remarks=[*run.header.remarks, *self.remarks]))
         records = [replace(record, blind=self.picks[record.id]) for record in run.records]
         return replace(run, header=replace(run.header, blind=self.learnt), records=records)
 
 
-def learn_baselines(task: Task, source: Source, samples: Sequence[Sample], shuffled: bool) -> Baselines:
+def learn_baselines(
+    task: Task, source: Source, samples: Sequence[Sample], shuffled: bool, watcher: Watcher
+) -> Baselines:
     """They need no answer of `samples`, so a run that gets its answers later has them too."""
-    if not (examples := _examples(task, source)):
+    try:
+        examples = _examples(task, source)
+    except EgoqaError as error:  # the run itself does not need this split
+        watcher.note(f"{_UNREADABLE}: {error}")
+        return Baselines(None, {}, (f"{_UNREADABLE}.",))  # without the cause, which has paths
+    if not examples:
         return Baselines(None, {})
     # With shuffled options, the model never sees the file's letters.
     rules = {name: Learnt(rule, examples) for name, rule in RULES.items() if not (shuffled and name == "position")}
@@ -43,11 +55,12 @@ def learn_baselines(task: Task, source: Source, samples: Sequence[Sample], shuff
     return Baselines(Blind(examples=len(examples), accuracy=accuracy), picks)
 
 
+@reporting_user_mistakes()
 def _examples(task: Task, source: Source) -> list[Sample]:
-    if task.open_ended:
+    if task.open_ended or task.support_split not in task.splits:
         return []
     try:
-        support = read_split(task, Source(source.data, source.support, source.clean), task.support_split)
-    except Exception:  # the run does not need this split, and a user's loader may fail in any way without it
+        support = load_split(task, Source(source.data, source.support, source.clean), task.support_split)
+    except (NotFound, FileNotFoundError):
         return []
     return [typed(task, sample) for sample in support if sample.answer is not None]

@@ -32,11 +32,14 @@ from egoqa.harness.engine.resolving import (
     resolved,
 )
 from egoqa.harness.methods.base import Method
+from egoqa.harness.methods.code import code_of
+from egoqa.harness.methods.copies import find_copies, sharing_remarks
 from egoqa.harness.methods.frame_choice import choosers
 from egoqa.harness.methods.route import ways_of
 from egoqa.harness.models.cached import CachedModel
 from egoqa.harness.models.metrics import METRICS
 from egoqa.harness.models.naming import has_server, main_provider, provider_for, require_one_api
+from egoqa.harness.prompting.orders import order_remarks
 from egoqa.harness.prompting.prompter import Prompter, decoding_of
 from egoqa.harness.runs.reading import read_run
 from egoqa.harness.runs.record import Header, Run
@@ -60,6 +63,7 @@ def plan_answers(task: Task, method: Method, models: ModelsInUse) -> AnswerPlan:
     samples, support, damaged = read_questions(method, prompts, source, models)
     lender = _lender(user_path(settings.dialogues), support) if settings.dialogues else None
     marks = set(model.trained_on)
+    source.remarks += [*sharing_remarks(samples, support), *order_remarks(samples, settings)]
     header = Header(
         settings.recorded(),
         task.version,
@@ -75,6 +79,9 @@ def plan_answers(task: Task, method: Method, models: ModelsInUse) -> AnswerPlan:
         trained_on=[sample.id for sample in samples if marks and marks.intersection(task.marks(sample))],
         damaged=damaged,
         lengths=_clip_lengths(samples) if "time" in choosers(method, settings) else {},
+        asking_rules=2,
+        copies=find_copies(task, samples, support, settings.video != "none"),
+        method_code=code_of(method),
         command=command_of(given),
         plugins=plugin_digests(task, provider, *(way.method for way in ways_of(method))),
         remarks=[*dict.fromkeys(source.remarks), *provider.remarks(model.identity), *scorer_remarks(task)],
@@ -83,8 +90,9 @@ def plan_answers(task: Task, method: Method, models: ModelsInUse) -> AnswerPlan:
     # Taking turns with another local model for each group would load both of them again and again.
     takes_turns = any(not other.provider.embeds for other in others)
     width = provider.groups_at_once if header.uses_support and not takes_turns else None
-    plan = AnswerPlan(header, samples, support, prompts, method, lender.dialogues if lender else [], width)
-    return replace(plan, header=replace(header, fingerprint=fingerprint(plan, header.settings)))
+    dialogues = lender.dialogues if lender else []
+    plan = AnswerPlan(header, samples, support, prompts, method, dialogues, width, todays_copies=header.copies)
+    return replace(plan, header=replace(header, fingerprint=fingerprint(plan, header.settings, header.method_code)))
 
 
 def make_prompter(task: Task, settings: Settings, overrides: Mapping[str, str], others: Sequence[Json]) -> Prompter:
@@ -156,7 +164,7 @@ def _frame_pixels(prompts: Prompter, support: Sequence[Sample]) -> int | None:
     return min(largest, frames.image_pixels or largest)
 
 
-def fingerprint(plan: AnswerPlan, settings: Json) -> str:
+def fingerprint(plan: AnswerPlan, settings: Json, method_code: Json) -> str:
     """Equal for commands that make the same run. Answers and judges stay out: both can be added to a run later."""
     header, seen = plan.header, plan.prompts.frame_plan.mode != "none"
 
@@ -169,7 +177,8 @@ def fingerprint(plan: AnswerPlan, settings: Json) -> str:
     samples, support = [*map(content, plan.samples)], [[*content(s), s.answer] for s in plan.support]
     dialogues = [dialogue.to_json() for dialogue in plan.dialogues] if header.dialogues_from else []
     own = [changed_settings(settings), header.task_version, header.identity, header.templates]
-    return digest([*own, samples, support, dialogues, *(model["identity"] for model in header.models)])
+    others = [model["identity"] for model in header.models]
+    return digest([*own, samples, support, dialogues, *others, *filter(None, [method_code])])
 
 
 def _lender(folder: Path, support: Sequence[Sample]) -> Run:

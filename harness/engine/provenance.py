@@ -11,6 +11,7 @@ from pathlib import Path
 from egoqa.harness.core.addresses import without_address
 from egoqa.harness.core.settings import Settings, flag
 from egoqa.harness.core.task import Task
+from egoqa.harness.engine.seeds import plugin_methods
 from egoqa.harness.runs.record import Header
 
 _PACKAGES = ("egoqa", "pillow", "av", "torch", "transformers", "peft", "openai", "google-genai")
@@ -58,6 +59,14 @@ def module_digests(modules: Iterable[str]) -> dict[str, str]:
             with suppress(OSError):
                 found[name] = hashlib.sha256(Path(path).read_bytes()).hexdigest()[:16]
     return found
+
+
+def recorded_code(header: Header) -> dict[str, str]:
+    """`Header.method_code`, or as much of it as an earlier release recorded: none of the modules that were imported."""
+    if header.asking_rules > 1 or not (methods := plugin_methods(header.settings)):
+        return header.method_code
+    tasks_own = {header.settings["task"].partition(":")[0]} - {name.partition(":")[0] for name in methods}
+    return {module: found for module, found in header.plugins.items() if module not in tasks_own}
 
 
 def scorer_remarks(task: Task) -> list[str]:

@@ -1,6 +1,7 @@
 """Finding a plan's run folder, and continuing the run that it holds."""
 
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 from egoqa.cache.store import Store
@@ -9,12 +10,14 @@ from egoqa.harness.core.settings import Settings, flag
 from egoqa.harness.core.sizes import side_within
 from egoqa.harness.engine.answering import AnswerPlan
 from egoqa.harness.engine.planning import fingerprint
+from egoqa.harness.engine.provenance import recorded_code
 from egoqa.harness.engine.rescoring import keeping
 from egoqa.harness.engine.resolving import idle_settings
+from egoqa.harness.engine.seeds import plugin_methods
 from egoqa.harness.engine.verifying import noting_new_references
 from egoqa.harness.models.cached import entry
 from egoqa.harness.runs import layout
-from egoqa.harness.runs.record import Header, Run
+from egoqa.harness.runs.record import Header, Record, Run
 
 
 def default_folder(header: Header) -> Path:
@@ -39,9 +42,15 @@ def difference(plan: AnswerPlan, held: Header) -> str | None:
     for name, value in held.settings.items():
         if name not in ignored and value != wanted.settings[name]:
             return f"its {'task' if name == 'task' else flag(name)} is {value}, not {wanted.settings[name]}"
+    then, now = recorded_code(held), wanted.method_code
+    modules = then.keys() | now.keys() if held.asking_rules > 1 else then.keys() & now.keys()
+    if changed := sorted(module for module in modules if then.get(module) != now.get(module)):
+        return f"the method's code has changed, in {', '.join(changed)}"
     # A run that got square frames by default has them in its settings, but not in its fingerprint.
-    if held.fingerprint in (fingerprint(plan, held.settings | change) for change in ({}, {"resolution": None})):
-        return None
+    # Releases 0.1 and 0.2 left the method's code out of the fingerprint.
+    for change, code in product(({}, {"resolution": None}), (now, {})):
+        if held.fingerprint == fingerprint(plan, held.settings | change, code):
+            return None
     if [model["identity"] for model in held.models] != [model["identity"] for model in wanted.models]:
         return "the weights or server of one of the method's other models differ"
     if held.identity != wanted.identity:
@@ -58,6 +67,7 @@ def continued(plan: AnswerPlan, saved: Run, given: Settings) -> AnswerPlan:
     """The plan with what the saved run has settled, and what was added to it later: answers, judges and metrics."""
     kept = ["settings", "fingerprint", "frame_tokens", "frame_rules", "lengths", "judges", "reader", "metrics"]
     kept += ["versions", "remarks", "command", "plugins", "identity_note", "uses_support"] if saved.complete else []
+    kept += ["asking_rules", "copies", "method_code"] if saved.complete else []
     kept += [] if plan.header.trained_on else ["trained_on"]  # the adapter may be on another machine
     header = replace(plan.header, **{name: getattr(saved.header, name) for name in kept})
     header = noting_new_references(header, saved, plan.samples, given.data, given.update_answers)
@@ -80,6 +90,19 @@ def require_same_prompts(saved: Run, today: Run) -> None:
     for call in saved.calls.values():
         if not call.phase.is_grading and call.key not in today.calls:
             raise EgoqaError(
-                f"{saved.folder} holds a run with other prompts than today's code makes ({call.label}); "
-                "`egoqa replay` shows how they differ. Choose another --out"
+                f"{saved.folder} holds a run with other prompts than today's code makes ({call.label}). Either egoqa "
+                "has corrected them since, or `egoqa replay` shows how they differ. Choose another --out"
             )
+    if saved.header.asking_rules == 1 and plugin_methods(saved.header.settings) and not saved.edited:
+        # Such a run recorded too little of its method's code to tell whether that has changed.
+        for then, now in zip(saved.records, today.records, strict=True):
+            if then.status != "error" and _course(then) != _course(now):
+                raise EgoqaError(
+                    f"{saved.folder} holds a run in which question {then.id} was answered in another way than today's "
+                    "code does it. Choose another --out; calls that are in the cache are not paid again"
+                )
+
+
+def _course(record: Record) -> object:
+    """The calls that the method made for a question, and what it decided by itself."""
+    return record.steps, [trial.call or trial.shown for trial in record.trials]

@@ -59,7 +59,7 @@ def _annotating(plan: AnswerPlan, models: ModelsInUse, saved: Run | None) -> Cal
     if saved and saved.complete:
         return lambda run: run.annotated_like(saved)
     task, settings = plan.prompts.task, plan.prompts.settings
-    baselines = learn_baselines(task, source_for(task, settings), plan.samples, bool(settings.shuffles))
+    baselines = learn_baselines(task, source_for(task, settings), plan.samples, bool(settings.shuffles), models.watcher)
     return lambda run: baselines.added_to(with_frames_shown(run, models))
 
 

@@ -61,7 +61,7 @@ def score_predictions(
         run, saved = replace(run, header=header, samples=keeping(run.samples, held)).annotated_like(held), held
     else:
         source = source_for_run(task, models.settings, run.header.settings)
-        run = learn_baselines(task, source, run.samples, shuffled=False).added_to(run)
+        run = learn_baselines(task, source, run.samples, shuffled=False, watcher=models.watcher).added_to(run)
     return _graded(task, run, saved, out, drop_judge, models)
 
 

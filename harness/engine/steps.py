@@ -1,9 +1,11 @@
 """Running many of a method's generators side by side, so that their requests are sent together."""
 
+from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
+from egoqa.cache.keys import call_key
 from egoqa.harness.core.chat import Message, Request
 from egoqa.harness.core.phases import Phase
 from egoqa.harness.core.plugins import mistake
@@ -17,6 +19,8 @@ Process = Generator[list[Ask], list[Reply], T]
 """Yields the asks that it is waiting for, and is sent their replies."""
 
 MOST_ROUNDS = 1000  # for one question or group: a method that gets this far is in an endless loop
+_SEEDS = 2**31  # every service takes a seed below this
+_SEED_STEP = 1_327_217_885  # `_SEEDS` over the golden ratio, so that runs with nearby seeds share no draw
 
 
 def side_by_side(processes: Sequence[Process[T]], ledger: Ledger) -> Iterator[tuple[int, T]]:
@@ -58,7 +62,9 @@ class Caller:
     domain: str
     takes_stand_ins: bool
     takes_empty_vectors: bool
+    reuses_replies: bool = False
     calls: list[Call] = field(default_factory=list)
+    _drawn: Counter[str] = field(default_factory=Counter)  # by the key of a sampled request, how often it was asked
 
     def follow(self, steps: Any, phase: Phase, label: str) -> Process[Any]:
         """What the function returns in the end, or the Failure of its first call that failed."""
@@ -101,4 +107,17 @@ class Caller:
         if request.decoding.embed and phase is Phase.ANSWERS:
             raise mistake(self.function, "must yield a request for embeddings, not return it")
         phase = Phase.EMBEDDINGS if request.decoding.embed else phase
-        return Ask(self.models[request.model], request, phase, self.domain, label)
+        return Ask(self.models[request.model], self._next_draw(request), phase, self.domain, label)
+
+    def _next_draw(self, request: Request) -> Request:
+        """A sampled request gets another seed each time that it is repeated, and with that another key and reply.
+
+        Each `Caller` counts for itself, so a draw depends neither on other questions nor on the order of replies.
+        """
+        if self.reuses_replies or not request.decoding.is_sampled:
+            return request
+        key = call_key(self.models[request.model].identity, request.to_json())
+        earlier = self._drawn[key]
+        self._drawn[key] += 1
+        seed = ((request.decoding.seed or 0) + earlier * _SEED_STEP) % _SEEDS
+        return replace(request, decoding=replace(request.decoding, seed=seed)) if earlier else request

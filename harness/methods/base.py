@@ -84,6 +84,8 @@ class Method:
     predictable: ClassVar[bool] = False
     # Set this if it can go on with embeddings that have no vectors, so that a dry run gets past them. Not inherited.
     takes_empty_vectors: ClassVar[bool] = False
+    # Set this if a sampled request that it repeats is to get the same reply again, and not a new draw. Not inherited.
+    reuses_replies: ClassVar[bool] = False
 
     def check_run(self, task: Task, settings: Settings) -> None:
         """Raise EgoqaError if the method does not suit this run. Called before anything is read."""

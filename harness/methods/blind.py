@@ -79,4 +79,4 @@ def credit(picks: str, answer: str | None) -> float:
 
 
 def _identity(sample: Sample) -> Hashable:
-    return sample.question, sample.footage or sample.video, frozenset(sample.options)
+    return sample.gist, sample.footage or sample.video, frozenset(_texts(sample.options))

@@ -1,7 +1,7 @@
 """Which support samples stand before which questions."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from egoqa.cache.keys import digest
@@ -22,9 +22,10 @@ def make_groups(
     kinds: Sequence[str | Failure],
     settings: Settings,
     whole_pool: bool,
+    copies: Mapping[str, Sequence[str]],
 ) -> tuple[Groups, list[tuple[Sample, Failure]]]:
     """The groups, largest first, and the questions that cannot be asked. `kinds` has the type of each sample, and
-    then of each support sample.
+    then of each support sample. `copies` is as in `Header`.
     """
     pool: list[Sample] = []
     by_type: defaultdict[tuple[str, str], list[Sample]] = defaultdict(list)
@@ -40,8 +41,6 @@ def make_groups(
     if settings.shuffle_support:
         for of_one_type in by_type.values():
             of_one_type.sort(key=lambda sample: digest([settings.seed, "order", sample.id]))
-    contents = {id(sample): _content(sample, settings.video != "none") for sample in (*samples, *pool)}
-    given_away = {contents[id(sample)] for sample in pool}
     needs_interval = settings.video in ("oracle", "without-oracle")
 
     members: defaultdict[tuple[str, str, str | None], list[Sample]] = defaultdict(list)
@@ -52,27 +51,19 @@ def make_groups(
         if isinstance(kind := unsettled.get(sample.domain, kind), Failure):
             failed.append((sample, kind))
         else:
-            members[sample.domain, kind, sample.id if contents[id(sample)] in given_away else None].append(sample)
+            members[sample.domain, kind, sample.id if sample.id in copies else None].append(sample)
 
     groups: Groups = []
     for (domain, kind, without), asked in members.items():
         # The whole dialogue is built again without the question: a later reflection could give its answer away.
-        own = contents[id(asked[0])]
+        own = copies.get(asked[0].id, ())
         examples, everything = (
-            tuple(example for example in source if contents[id(example)] != own)
+            tuple(example for example in source if example.id not in own)
             for source in (by_type[domain, kind], pool if whole_pool else ())
         )
         groups.append((Group(domain, kind, examples, without, pool=everything), asked))
     groups.sort(key=lambda item: (-len(item[1]), item[0].label))
     return groups, failed
-
-
-def _content(sample: Sample, seen: bool) -> tuple[object, ...]:
-    """Equal for a question and its copy, whatever their ids and option orders."""
-    media: list[object] = [frame.digest for frame in sample.frames] + (
-        [sample.clip.digest, sample.clip.span] if sample.clip else []
-    )
-    return (sample.question, *(media if seen and media else [sample.video]))
 
 
 def with_dialogue(group: Group, dialogues: Sequence[Dialogue], borrowed: bool) -> Group:

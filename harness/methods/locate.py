@@ -26,7 +26,7 @@ class Locate(Method):
     segment: PositiveInt = 16  # the most frames in one
     keep: PositiveInt = 8  # frames to answer from
 
-    predictable = True
+    predictable = reuses_replies = True
 
     def check_run(self, task: Task, settings: Settings) -> None:
         if settings.video == "none":
@@ -58,7 +58,7 @@ def _look(sample: Sample, segment: range, prompts: Prompter) -> Request:
     images, parts = prompts.using(video_input="images"), list[Part]()
     for number, position in enumerate(segment, 1):
         parts += [prompts.render("frame_number", number=str(number)), *images.media(images.only(sample, [position]))]
-    options = "".join(f"\n- {text}" for text in sorted(sample.options))
+    options = "".join(f"\n- {text}" for text in sorted(sample.standalone_options))
     ask = say("user", *parts, prompts.render("locate", question=sample.question, options=options))
     return prompts.request(prompts.system(sample.domain, sample.type, reply_format=""), ask)
 

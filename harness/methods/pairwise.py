@@ -16,7 +16,7 @@ class Pairwise(Probing):
     predictable = True
 
     def request(self, prefix: Prefix, sample: Sample, prompts: Prompter) -> Steps[Answer]:
-        shared, texts = opening(prefix, sample, prompts), sample.options
+        shared, texts = opening(prefix, sample, prompts), sample.standalone_options
         pairs = list(permutations(range(len(texts)), 2))
         asks = [prompts.render("pair", options=prompts.options([texts[a], texts[b]])) for a, b in pairs]
         replies = yield [prompts.probe(shared, say("user", ask), ("A", "B")) for ask in asks]

@@ -16,7 +16,7 @@ _CHARACTERS_PER_TOKEN = 4
 class ReflectiveDialogue(Method):
     """Builds one dialogue for each group, and asks each of the group's questions behind it."""
 
-    uses_support = uses_dialogues = predictable = True
+    uses_support = uses_dialogues = predictable = reuses_replies = True
 
     def prepare(self, group: Group, prompts: Prompter) -> Steps[Prefix]:
         system = prompts.system(group.domain, group.type)

@@ -35,7 +35,7 @@ class Verify(Probing):
     def request(self, prefix: Prefix, sample: Sample, prompts: Prompter) -> Steps[Answer]:
         chunks = [prompts.only(sample, part) for part in in_parts(prompts.frame_count(sample), self.chunk)]
         openings = [opening(prefix, chunk, prompts) for chunk in chunks or [sample]]
-        asks = [say("user", prompts.render("verify", text=text)) for text in sample.options]
+        asks = [say("user", prompts.render("verify", text=text)) for text in sample.standalone_options]
         replies = yield [prompts.probe(shared, ask, _WORDS) for shared in openings for ask in asks]
         margins = [found for reply in replies if (found := margin(reply, *_WORDS)) is not None]
         if len(margins) < len(replies):

@@ -1,10 +1,12 @@
 """The orders in which a question's options are shown."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from egoqa.cache.keys import digest
-from egoqa.harness.core.sample import Sample
+from egoqa.harness.core.sample import Sample, listed_questions
 from egoqa.harness.core.settings import Settings
+from egoqa.harness.prompting.references import movable
 
 Order = tuple[int, ...] | None
 """For each position shown, the option's index in the file. None is the file's order."""
@@ -15,14 +17,16 @@ def shuffle_numbers(settings: Settings) -> list[int | None]:
 
 
 def orders(sample: Sample, shuffle: int | None, settings: Settings) -> list[Order]:
-    """One order, or with a vote its rotations, which move every option through the positions."""
-    size = len(sample.options)
+    """One order, or with a vote its rotations, which move every option through the positions that it can take."""
     base = None if shuffle is None else shuffled(sample, settings.seed, shuffle)
     if not settings.vote:
         return [base]
-    start = base or tuple(range(size))
+    start, sets = base or range(len(sample.options)), movable(sample.options)
+    size = max(map(len, sets), default=1)
     votes = min(settings.vote, size)
-    return [start[step:] + start[:step] for step in (turn * size // votes for turn in range(votes))]
+    steps = (turn * size // votes for turn in range(votes))
+    sources = ({place: own[(n + step) % len(own)] for own in sets for n, place in enumerate(own)} for step in steps)
+    return [tuple(start[source.get(place, place)] for place in range(len(start))) for source in sources]
 
 
 def trial_label(question: str, shuffle: int | None, rotation: int) -> str:
@@ -34,7 +38,16 @@ def trial_label(question: str, shuffle: int | None, rotation: int) -> str:
 def shuffled(sample: Sample, seed: int, shuffle: int) -> tuple[int, ...]:
     """Sorting by a hash makes the order depend on the seed and the question, not on the file's order or on Python."""
     rank = [digest([seed, shuffle, sample.question, sorted(sample.options), text]) for text in sample.options]
-    return tuple(sorted(range(len(rank)), key=rank.__getitem__))
+    source: dict[int, int] = {}
+    for places in movable(sample.options):
+        source.update(zip(places, sorted(places, key=rank.__getitem__), strict=True))
+    return tuple(source.get(place, place) for place in range(len(rank)))
+
+
+def order_remarks(samples: Sequence[Sample], settings: Settings) -> Iterator[str]:
+    reordered = samples if settings.shuffles or settings.vote else ()
+    if held := [sample for sample in reordered if sum(map(len, movable(sample.options))) < len(sample.options)]:
+        yield f"Options that refer to others, and those that they name, keep their places in {listed_questions(held)}."
 
 
 def as_shown(sample: Sample, order: Order) -> Sample:

@@ -6,6 +6,7 @@ from pathlib import PurePath
 
 from egoqa.cache.keys import Json, digest
 from egoqa.errors import EgoqaError
+from egoqa.harness.engine.provenance import recorded_code
 from egoqa.harness.runs.record import Run
 
 _NAME_WIDTH = 24
@@ -28,6 +29,10 @@ def differences(runs: Sequence[Run]) -> dict[str, list[str | None]]:
         found.pop("weights", None)
     if len({about["other_weights"] for about in abouts if about.get("other_weights")}) < 2:
         found.pop("other_weights", None)
+    # Likewise for the code of two methods.
+    coded = {(about["method"], about["method_code"]) for about in abouts if "method" in about}
+    if len(coded) == len({method for method, _ in coded}):
+        found.pop("method_code", None)
     return found
 
 
@@ -63,6 +68,7 @@ def described(run: Run) -> Json:
         "adapter": header.adapter,
         "weights": digest(header.identity)[:8],
         "other_weights": digest([model["identity"] for model in header.models])[:8] if header.models else None,
+        "method_code": digest(code)[:8] if (code := recorded_code(header)) else None,
         "templates": digest(header.templates)[:8] if header.templates else None,
         "dialogues_from": header.dialogues_from,
     }

@@ -13,6 +13,7 @@ from egoqa.harness.core.sample import LETTERS, Sample
 from egoqa.harness.prompting.frames import VIDEO_FRAMES
 from egoqa.harness.prompting.orders import shuffled
 from egoqa.harness.prompting.prompter import Prompter
+from egoqa.harness.prompting.references import meanings
 from egoqa.harness.train.clips import Sampler
 from egoqa.harness.train.recipe import Recipe
 
@@ -102,7 +103,7 @@ class TrainingSchedule:
         if draw is None:
             return None
         answer = dict(zip(sample.letters, sample.options, strict=True)).get(sample.answer or "", sample.answer)
-        anchor = say("user", f"{sample.question}\n{answer}")
+        anchor = say("user", f"{sample.question}\n{meanings(sample.options).get(answer or '', answer)}")
         clips = draw.positive, *(clip._replace(facts=measure(clip)) for clip in draw.negatives)
         shown = [self._clips.media(replace(sample, clip=clip)) for clip in clips]
         return Term(CONTRAST, self.recipe.contrastive_weight, ((anchor,), *((say("user", *parts),) for parts in shown)))

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from egoqa.errors import EgoqaError
+from egoqa.errors import EgoqaError, NotFound
 from egoqa.harness.core.task import Source
 
 QUESTIONS = "egocross_testbed_imgs"
@@ -39,7 +39,7 @@ def support_files(source: Source) -> list[Path]:
     for folders in places:
         if found := [place for place in folders if _support_in(place)]:
             return _support_in(_only(found, "--support-data"))
-    raise EgoqaError(f"{start}: cannot find the support set ({_SUPPORT}/train.json); name it with --support-data")
+    raise NotFound(f"{start}: cannot find the support set ({_SUPPORT}/train.json); name it with --support-data")
 
 
 def frame_path(written: str, folder: str) -> str:

@@ -9,6 +9,7 @@ from egoqa import api
 from egoqa.harness.methods.blind import RULES, Learnt
 from egoqa.harness.report.comparison_blind import beyond_blind
 from kit.colours import last_text, seen, write_table
+from kit.commands import flags
 from kit.data import draw
 
 
@@ -49,6 +50,16 @@ def test_a_run_without_a_usable_support_set_is_the_same_run(leaky):
     (leaky["data"] / "support.csv").write_text("nothing,useful\n")
     second = api.run(**leaky, out="second")
     assert (api.summarize(second)["blind"], second.header.fingerprint) == (None, first.header.fingerprint)
+    assert any("support split cannot be read" in remark for remark in second.header.remarks)
+
+
+def test_a_bad_row_of_the_support_set_is_named_and_a_missing_set_is_not(leaky, egoqa):
+    write_table(leaky["data"] / "support.csv", [row(10, "xyz", "B"), row(11, "xyz", "Q")])
+    command = ["run", leaky.pop("task"), *flags(leaky)]
+    assert "support.csv: line 3" in egoqa(*command, "--out", "broken").stderr
+    assert api.read_run("broken").header.blind is None
+    (leaky["data"] / "support.csv").unlink()
+    assert "baselines" not in egoqa(*command, "--out", "missing").output
 
 
 def test_the_letter_is_no_rule_where_options_are_shuffled(leaky):

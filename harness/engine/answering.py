@@ -17,7 +17,7 @@ from egoqa.harness.engine.plan import OnRecord, Plan
 from egoqa.harness.engine.steps import Caller, Process, side_by_side
 from egoqa.harness.methods.base import Answer, Group, Method, Prefix
 from egoqa.harness.methods.classify import classify
-from egoqa.harness.methods.copies import exact_copies
+from egoqa.harness.methods.copies import find_copies
 from egoqa.harness.methods.frame_choice import choose_frames, chooser
 from egoqa.harness.methods.grouping import make_groups, with_dialogue
 from egoqa.harness.methods.route import Way, ways_of
@@ -66,18 +66,6 @@ class AnswerPlan(Plan):
     dialogues: list[Dialogue]  # those of the run that --dialogues names, or else those that this run has saved
     groups_at_once: Callable[[], int | None] | None = None
     annotate: Callable[[Run], Run] | None = None  # adds what comes from the data: frame times and blind baselines
-    todays_copies: dict[str, list[str]] | None = None  # `Header.copies` as planning found them; a replay has none
-
-    @property
-    def _by_released_rules(self) -> bool:
-        """A run of an earlier release is replayed as it was asked, but it can go on only by today's rules."""
-        return self.todays_copies is None and self.header.asking_rules == 1
-
-    @cached_property
-    def _copies(self) -> dict[str, list[str]]:
-        if self._by_released_rules:
-            return exact_copies(self.samples, self.support, self.prompts.settings.video != "none")
-        return self.header.copies if self.todays_copies is None else self.todays_copies
 
     @cached_property
     def models(self) -> dict[str | None, ModelRef]:
@@ -89,7 +77,9 @@ class AnswerPlan(Plan):
         askers = [_Asker(way, self.prompts.using(**way.settings)) for way in ways_of(_fresh(self.method))]
         sound = [sample for sample in self.samples if sample.id not in damaged]
         kinds = classify([*sound, *self.support], self.prompts, ledger, self.models[None])
-        groups, failed = make_groups(sound, self.support, kinds, settings, self.method.uses_pool, self._copies)
+        if (copies := self.header.copies) is None:
+            copies = find_copies(self.prompts.task, self.samples, self.support, settings.video != "none")
+        groups, failed = make_groups(sound, self.support, kinds, settings, self.method.uses_pool, copies)
         failed += [(sample, Failure(damaged[sample.id])) for sample in self.samples if sample.id in damaged]
         records: dict[tuple[str, int | None], Record] = {}
         dialogues: list[Dialogue] = []
@@ -129,8 +119,7 @@ class AnswerPlan(Plan):
         # Only on the word of the class itself: a subclass may do more with a reply than its parent does.
         own = vars(type(method))
         stand_ins, empty_vectors = bool(own.get("predictable")), bool(own.get("takes_empty_vectors"))
-        reuses = bool(own.get("reuses_replies")) or self._by_released_rules
-        return Caller(function, self.models, ledger, domain, stand_ins, empty_vectors, reuses)
+        return Caller(function, self.models, ledger, domain, stand_ins, empty_vectors, bool(own.get("reuses_replies")))
 
     def _prepare(self, asker: _Asker, group: Group, ledger: Ledger) -> Process[Prefix | Failure]:
         method, group = asker.way.method, replace(group, frame_tokens=self.header.frame_tokens)
@@ -195,7 +184,7 @@ class AnswerPlan(Plan):
 
     def _attempt(self, question: _Ready, order: Order, label: str, ledger: Ledger) -> Process[_Tried]:
         method, prompts, prefix = question.asker.way.method, question.asker.prompts, question.prefix
-        meant = {} if self._by_released_rules else meanings(question.sample.options)
+        meant = meanings(question.sample.options)
         sample = replace(as_shown(question.sample, order), type=question.group.type, meanings=meant)
         caller = self._caller(method, method.request, sample.domain, ledger)
         result = yield from caller.follow(method.request(prefix, sample, prompts), Phase.STEPS, f"{label}, step")

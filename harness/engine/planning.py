@@ -80,7 +80,6 @@ def plan_answers(task: Task, method: Method, models: ModelsInUse) -> AnswerPlan:
         trained_on=[sample.id for sample in samples if marks and marks.intersection(task.marks(sample))],
         damaged=damaged,
         lengths=_clip_lengths(samples) if "time" in choosers(method, settings) else {},
-        asking_rules=2,
         copies=find_copies(task, samples, support, settings.video != "none"),
         method_code=code_of(method),
         command=command_of(given),
@@ -91,8 +90,7 @@ def plan_answers(task: Task, method: Method, models: ModelsInUse) -> AnswerPlan:
     # Taking turns with another local model for each group would load both of them again and again.
     takes_turns = any(not other.provider.embeds for other in others)
     width = provider.groups_at_once if header.uses_support and not takes_turns else None
-    dialogues = lender.dialogues if lender else []
-    plan = AnswerPlan(header, samples, support, prompts, method, dialogues, width, todays_copies=header.copies)
+    plan = AnswerPlan(header, samples, support, prompts, method, lender.dialogues if lender else [], width)
     return replace(plan, header=replace(header, fingerprint=fingerprint(plan, header.settings, header.method_code)))
 
 
@@ -165,7 +163,7 @@ def _frame_pixels(prompts: Prompter, support: Sequence[Sample]) -> int | None:
     return min(largest, frames.image_pixels or largest)
 
 
-def fingerprint(plan: AnswerPlan, settings: Json, method_code: Json) -> str:
+def fingerprint(plan: AnswerPlan, settings: Json, method_code: Json | None) -> str:
     """Equal for commands that make the same run. Answers and judges stay out: both can be added to a run later."""
     header, seen = plan.header, plan.prompts.frame_plan.mode != "none"
 

@@ -14,6 +14,7 @@ from egoqa.harness.core.settings import Settings, flag
 from egoqa.harness.core.task import Task
 from egoqa.harness.engine.seeds import plugin_methods
 from egoqa.harness.methods.base import Method
+from egoqa.harness.methods.code import code_of
 from egoqa.harness.methods.route import ways_of
 from egoqa.harness.runs.record import Header
 
@@ -44,7 +45,8 @@ def _source_digest() -> str:
 def is_only_egoqa_new(header: Header, task: Task, method: Method) -> bool:
     """Whether another egoqa made the run, with the same code of the user's as today."""
     own = plugin_digests(task, *(way.method for way in ways_of(method)))
-    return header.versions.get("source") != _source_digest() and own.items() <= header.plugins.items()
+    unchanged = own.items() <= header.plugins.items() and header.method_code in (None, code_of(method))
+    return unchanged and header.versions.get("source") != _source_digest()
 
 
 def command_of(given: Settings) -> str:
@@ -80,8 +82,8 @@ def module_digests(modules: Iterable[str]) -> dict[str, str]:
 
 def recorded_code(header: Header) -> dict[str, str]:
     """`Header.method_code`, or as much of it as an earlier release recorded: none of the modules that were imported."""
-    if header.asking_rules > 1 or not (methods := plugin_methods(header.settings)):
-        return header.method_code
+    if header.method_code is not None or not (methods := plugin_methods(header.settings)):
+        return header.method_code or {}
     tasks_own = {header.settings["task"].partition(":")[0]} - {name.partition(":")[0] for name in methods}
     return {module: found for module, found in header.plugins.items() if module not in tasks_own}
 

@@ -115,7 +115,7 @@ def _is_egoqas_doing(saved: Run, plan: AnswerPlan, unlike: list[tuple[Record, Re
     return (
         all(key in calls for record in saved.records for key in record.steps)
         and all({(one.question, one.reply), (one.feedback, one.reflection)} <= turns for one in exchanges)
-        and any(header.fingerprint == fingerprint(plan, one) for one in settings)
+        and any(header.fingerprint == fingerprint(plan, one, header.method_code) for one in settings)
     )
 
 

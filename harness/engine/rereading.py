@@ -1,6 +1,7 @@
 """A saved run as today's rules read its replies, and telling an earlier egoqa's readings from edits."""
 
 import re
+import unicodedata
 from dataclasses import dataclass, replace
 
 from egoqa.harness.core.sample import LETTERS, Sample
@@ -91,15 +92,17 @@ def _can_mean(run: Run, trial: Trial, sample: Sample) -> bool:
 
 
 def _fits_first_format(run: Run, before: Record, after: Record) -> bool:
-    """Run format 1 has no checksums. Its exact match saw only letters and digits, and its metrics' calls are saved."""
-
-    def bare(text: str | None) -> list[str]:
-        return re.findall(r"[^\W_]", re.sub(r"\b(?:an?|the)\b", "", (text or "").casefold()))
-
-    exact = before.correct == after.correct or bare(before.prediction) == bare(before.answer)
+    """Run format 1 has no checksums. But its exact match is known, and its metrics' calls are saved."""
+    exact = _first_words(before.prediction) == _first_words(before.answer) and bool(before.prediction)
     measured = {value for call in run.calls.values() for value in (call.response.values or {}).items()}
-    scores = after.scores.items() | {("exact_match", float(bool(before.correct)))}
-    scores |= {score for score in measured if score[0] not in after.scores}
-    lost = {name for name, value in before.scores.items() if name not in after.scores and not value}
-    fitting = all(score in scores or score[0] in lost for score in before.scores.items())
-    return exact and fitting and not {*changed_fields(before, after)} - {"correct", "scores"}
+    measured |= {(name, 0.0) for name in before.scores}  # of a question without a prediction
+    possible = {*after.scores.items(), *(score for score in measured if score[0] not in after.scores)}
+    scores = {score for score in before.scores.items() if score[0] != "exact_match"}
+    marks = {before.correct, before.scores.get("exact_match")}
+    return marks == {exact} and scores <= possible and {*changed_fields(before, after)} <= {"correct", "scores"}
+
+
+def _first_words(text: str | None) -> list[str]:
+    text = unicodedata.normalize("NFKC", text or "").casefold()
+    words = re.findall(r"\d+(?:\.\d+)+|[^\W_]+", re.sub("['’]", "", text))
+    return [word for word in words if word not in ("a", "an", "the")] or words or text.split()

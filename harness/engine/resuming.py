@@ -43,8 +43,8 @@ def difference(plan: AnswerPlan, held: Header) -> str | None:
     for name, value in held.settings.items():
         if name not in ignored and value != wanted.settings[name]:
             return f"its {'task' if name == 'task' else flag(name)} is {value}, not {wanted.settings[name]}"
-    then, now = recorded_code(held), wanted.method_code
-    modules = then.keys() | now.keys() if held.asking_rules > 1 else then.keys() & now.keys()
+    then, now = recorded_code(held), recorded_code(wanted)
+    modules = then.keys() & now.keys() if held.method_code is None else then.keys() | now.keys()
     if changed := sorted(module for module in modules if then.get(module) != now.get(module)):
         return f"the method's code has changed, in {', '.join(changed)}"
     # A run that got square frames by default has them in its settings, but not in its fingerprint.
@@ -68,7 +68,7 @@ def continued(plan: AnswerPlan, saved: Run, given: Settings) -> AnswerPlan:
     """The plan with what the saved run has settled, and what was added to it later: answers, judges and metrics."""
     kept = ["settings", "fingerprint", "frame_tokens", "frame_rules", "lengths", "judges", "reader", "metrics"]
     kept += ["versions", "remarks", "command", "plugins", "identity_note", "uses_support"] if saved.complete else []
-    kept += ["asking_rules", "copies", "method_code"] if saved.complete else []
+    kept += ["copies", "method_code"] if saved.complete else []
     kept += [] if plan.header.trained_on else ["trained_on"]  # the adapter may be on another machine
     header = replace(plan.header, **{name: getattr(saved.header, name) for name in kept})
     header = noting_new_references(header, saved, plan.samples, given.data, given.update_answers)
@@ -95,7 +95,7 @@ def require_same_prompts(saved: Run, today: Run) -> None:
                 f"{saved.folder} holds a run with other prompts than today's code makes ({call.label}). Either egoqa "
                 "has corrected them since, or `egoqa replay` shows how they differ. Choose another --out"
             )
-    if saved.header.asking_rules == 1 and plugin_methods(saved.header.settings) and not saved.edited:
+    if saved.header.method_code is None and plugin_methods(saved.header.settings) and not saved.edited:
         # Such a run recorded too little of its method's code to tell whether that has changed.
         for then, now in zip(saved.records, today.records, strict=True):
             if then.status != "error" and _course(then) != _course(now):

@@ -31,19 +31,6 @@ def find_copies(task: Task, samples: Sequence[Sample], support: Sequence[Sample]
     return {name: copies for name, copies in found.items() if copies}
 
 
-def exact_copies(samples: Sequence[Sample], support: Sequence[Sample], seen: bool) -> dict[str, list[str]]:
-    """What releases 0.1 and 0.2 found instead. Their runs do not record it."""
-
-    def content(sample: Sample) -> Hashable:
-        media = (*(frame.digest for frame in sample.frames), *(sample.clip.content[1:] if sample.clip else ()))
-        return sample.question, media if seen and media else sample.video
-
-    alike = defaultdict(list)
-    for example in support:
-        alike[content(example)].append(example.id)
-    return {sample.id: alike[content(sample)] for sample in samples if content(sample) in alike}
-
-
 def sharing_remarks(samples: Sequence[Sample], support: Sequence[Sample]) -> Iterator[str]:
     """An example on the same footage can give an answer away even where it asks something else."""
     holders = defaultdict(list)

@@ -141,11 +141,9 @@ class Header:
     lengths: dict[str, float] = field(default_factory=dict)  # by id, a video's seconds, for --frames-by time
     frames: FramesShown | None = None
     frame_rules: int = 2  # 1 for a run that was begun in format 1 or 2, which chose and showed frames differently
-    # 1 for a run of release 0.1 or 0.2: a repeated request got the same reply, an option that was shown apart did not
-    # quote those that it refers to, and `copies` and `method_code` were not recorded.
-    asking_rules: int = 1
-    copies: dict[str, list[str]] = field(default_factory=dict)  # by id, the examples that are the question itself
-    method_code: dict[str, str] = field(default_factory=dict)  # a digest of each module of a user's method
+    # These two are None in run formats 1 and 2.
+    copies: dict[str, list[str]] | None = None  # by id, the examples that are the question itself
+    method_code: dict[str, str] | None = None  # a digest of each module of a user's method
     blind: Blind | None = None
     replaced_answers: dict[str, list[str]] = field(default_factory=dict)  # by id, the references that it first had
     command: str = ""  # that made the run, without paths, addresses or keys

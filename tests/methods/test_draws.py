@@ -94,9 +94,10 @@ def test_a_local_model_draws_differently(data, tmp_path):
 def test_a_run_in_which_repeats_shared_one_reply_replays_and_is_not_overwritten(run, monkeypatch):
     with monkeypatch.context() as released:
         released.setattr(Five, "reuses_replies", True, raising=False)
+        released.setattr("egoqa.harness.engine.planning.code_of", lambda method: None)
         run(method=Five(), temperature=0.7, limit=1, out="run")
     header = json.loads(Path("run/run.json").read_text())
-    Path("run/run.json").write_text(json.dumps({k: v for k, v in header.items() if k != "asking_rules"}))
+    Path("run/run.json").write_text(json.dumps(header | {"versions": {}}))
     assert api.replay("run", trust=[Five]).ok
     with pytest.raises(api.EgoqaError, match="question 1 was answered in another way"):
         run(method=Five(), temperature=0.7, limit=1, out="run")

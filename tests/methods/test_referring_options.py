@@ -119,7 +119,7 @@ def test_a_released_run_that_showed_them_apart_as_written_still_replays(table, m
         released.setattr("egoqa.harness.engine.answering.meanings", lambda options: {})
         api.run(**table, method="pairwise", out="run")
     header = json.loads(Path("run/run.json").read_text())
-    Path("run/run.json").write_text(json.dumps({k: v for k, v in header.items() if k != "asking_rules"}))
+    Path("run/run.json").write_text(json.dumps(header | {"versions": {}}))
     assert api.replay("run").ok
 
 

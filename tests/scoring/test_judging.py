@@ -17,7 +17,7 @@ def judge(server, without_metrics):
     """The model says "green". The judge gives 5 to a match, 3 to "blue" and 0 otherwise."""
 
     def reply(body):
-        if not body["model"].startswith(("judge", "gpt")):
+        if not body["model"].startswith(("judge", "gpt")) or body.get("max_tokens") == 1:
             return "green"
         case = json.loads(next(line for line in prompt_text(body).splitlines() if line.startswith('{"question"')))
         score = 5 if case["reference"] == case["prediction"] else 3 if case["reference"] == "blue" else 0

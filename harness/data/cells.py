@@ -13,6 +13,8 @@ from egoqa.harness.core.sample import id_text
 
 _SPREADSHEET_ERROR = re.compile(r"#(?:N/A|NAME\?|REF!|VALUE!|DIV/0!|NUM!|NULL!|SPILL!)")
 _SECONDS = re.compile(r"(-?)((?:\d{1,9}:){0,2})(\d{1,12}(?:[.,]\d+)?(?:e[-+]?\d\d?)?) ?s?", re.ASCII)
+_ARRAY = re.compile(r"^array\((\[.*\])(?:,\s*dtype=.*)?\)$", re.DOTALL)
+_PYTHON_TEXT = re.compile(r"""np\.str_|('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")(\s+(?=['"]))?""")
 _MAYBE_THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
 
 
@@ -56,13 +58,19 @@ def as_id(value: object) -> str:
     return re.sub(r"^(\d+)\.0$", r"\1", as_text(value))
 
 
-def as_list(value: object) -> list[object]:
-    """A JSON list, or one that was written into a cell as JSON or by Python."""
-    for parse in (json.loads, ast.literal_eval):
+def one_or_more(cell: object) -> list[object]:
+    return cell if isinstance(cell, list) else [cell]
+
+
+def as_literal(value: object) -> object:
+    """What was written into a cell as JSON, by Python or by NumPy. Any other value stays as it is."""
+    if not isinstance(value, str):
+        return value
+    # NumPy leaves out the commas, without which Python would join the texts.
+    python = _PYTHON_TEXT.sub(lambda found: (found[1] or "") + "," * bool(found[2]), _ARRAY.sub(r"\1", value.strip()))
+    for parse, text in ((json.loads, value), (ast.literal_eval, python)):
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            value = parse(value.strip()) if isinstance(value, str) else value
-    if not isinstance(value, list):
-        raise BadCell(f'it must be a list such as ["a whisk", "a knife"], not {value!r:.40}')
+            return parse(text)
     return value
 
 

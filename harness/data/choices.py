@@ -4,12 +4,15 @@ import re
 from collections.abc import Sequence
 from typing import Literal
 
+from egoqa.errors import EgoqaError
 from egoqa.harness.core.sample import LETTERS
-from egoqa.harness.data.cells import as_list, as_text, folded
+from egoqa.harness.data.cells import BadCell, as_literal, as_text, folded
 
 Form = Literal["letter", "text", "from-0", "from-1"]
 
 _LABELLED = re.compile(r"\(?([A-Za-z])(?:\s?[.:)](?:\s+(.*))?)?", re.DOTALL)
+_LETTERED = re.compile(r"(?:(?:option|choice)_?)?([a-z])")
+_LAST_LIKELY_OPTION = "H"  # columns such as x and y are something else
 _WHOLE_NUMBER = re.compile(r"(-?\d{1,9})(?:\.0)?", re.ASCII)
 
 
@@ -28,9 +31,25 @@ def without_labels(options: Sequence[str]) -> tuple[str, ...]:
 
 def listed_options(value: object) -> list[str]:
     """From one cell that has them all: a list, or an object with the keys A, B and so on."""
-    if isinstance(value, dict) and sorted(map(str.upper, value)) == list(LETTERS[: len(value)]):
-        value = [value[key] for key in sorted(value, key=str.upper)]
-    return [as_text(option) for option in as_list(value)]
+    listed = as_literal(value)
+    if isinstance(listed, dict) and sorted(str(key).upper() for key in listed) == list(LETTERS[: len(listed)]):
+        listed = [listed[key] for key in sorted(listed, key=str.upper)]
+    if not isinstance(listed, list | tuple):
+        raise BadCell(f'it must be a list such as ["a whisk", "a knife"], not {value!r:.40}')
+    return [as_text(option) for option in listed]
+
+
+def lettered_columns(columns: Sequence[str], file: str) -> list[str]:
+    """A, B and so on, also as `Option A`."""
+    options: list[str] = []
+    for letter, name in sorted((found[1].upper(), name) for name in columns if (found := _LETTERED.fullmatch(name))):
+        if LETTERS.index(letter) == len(options):
+            options.append(name)
+        elif LETTERS.index(letter) < len(options):
+            raise EgoqaError(f"{file}: both {options[-1]} and {name} could hold option {letter}; rename one")
+        elif letter <= _LAST_LIKELY_OPTION:
+            raise EgoqaError(f"{file}: it has a column for option {letter}, but none for {LETTERS[len(options)]}")
+    return options
 
 
 def whole_number(text: str) -> int | None:

@@ -1,28 +1,23 @@
-"""Reading a predictions file from any source, and finding the question of each row."""
+"""Reading a predictions file from any source."""
 
 import io
-import re
 import zipfile
 import zlib
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from egoqa.errors import EgoqaError, InputError
 from egoqa.harness.core import limits
 from egoqa.harness.core.files import decode, parse_json_or_lines, read_bytes
-from egoqa.harness.core.plural import counted
-from egoqa.harness.core.sample import Sample, id_text
-from egoqa.harness.core.task import Task
-from egoqa.harness.data.cells import BadCell, as_id, column_name, folded, is_blank
-from egoqa.harness.data.choices import listed_options, whole_number, without_labels
-from egoqa.harness.data.clip_names import clip_key, public_name
-from egoqa.harness.data.tables import GRIDS, DataTable, Row, from_json, read_data_table
+from egoqa.harness.core.sample import Sample
+from egoqa.harness.core.task import Source, Task
+from egoqa.harness.data.cells import BadCell, as_literal, column_name, folded, is_blank, one_or_more
+from egoqa.harness.data.choices import named_by
+from egoqa.harness.data.matching import IDS, match_rows
+from egoqa.harness.data.own_options import OwnOptions, are_alike
+from egoqa.harness.data.tables import GRIDS, DataTable, Row, from_json, is_measurement, read_data_table
 
-_IDS = ("id", "sample_id", "question_id", "q_uid")
-_CLIPS = ("clip", "clip_id", "video_id", "video_name", "video")
 # `answer` comes last: files that have one of the others keep the reference in it.
 _PREDICTIONS = ("prediction", "pred_answer", "pred", "pred_choice", "answer")
 # Any other column beside `answer` could hold the predictions, under a name that nobody can foresee.
@@ -30,46 +25,76 @@ _ASIDES = (
     *("dataset", "domain", "category", "primary_category", "type", "question_type", "video_id", "model", "method"),
     *("confidence", "reason", "reasoning", "rationale", "explanation", "note", "notes", "comment"),
 )
-_NUMBER = re.compile(r"-?\d+(?:[.,]\d+)?(?:e[-+]?\d+)?")
 
 
 class Prediction(NamedTuple):
+    place: str  # of its row, for messages
     text: str
     options: tuple[str, ...] = ()  # in the order in which the other system saw them, if its file lists them
 
 
 def read_predictions(
-    path: Path, task: Task, everything: Sequence[Sample], column: str | None, dropped: Sequence[str]
+    path: Path, task: Task, everything: Sequence[Sample], column: str | None, source: Source
 ) -> dict[str, Prediction]:
-    """By question id. Rows may be about the questions of `everything` and those whose ids are in `dropped`."""
+    """By question id. Rows may be about the questions of `everything` and those that `source` has dropped."""
     table = _table(path)
     if not table.rows:
         raise EgoqaError(f"{table.name}: the file holds no predictions")
-    problems: list[str] = []
-    if table.rows[0].key is None and not {*_IDS} & {*table.columns} and "question" in table.columns:
-        matched = list(_by_wording(table, task, everything, len(dropped), problems))
-    else:
-        matched = list(_by_id(table, everything, dropped, problems))
     # One column for the whole file: where a row lacks its prediction, `answer` may well be the reference.
     column = _column(table, column)
+    own = OwnOptions(table, [] if task.open_ended else [name for name in table.columns if name != column])
+    matched = match_rows(table, column, task, everything, source, own)
     found: dict[str, Prediction] = {}
-    for name, row in matched:
+    problems = []
+    for sample, row in matched.rows:
         if column not in row.cells:
             continue
-        value = row.cells[column]
-        prediction = Prediction("" if is_blank(value) else str(value).strip(), _own_options(row))
-        if not isinstance(value, str | int | float | None):
-            problems.append(f"{path}: id {name}: the prediction must be text")
-        elif found.setdefault(name, prediction).text.casefold() != prediction.text.casefold():
-            problems.append(f"{path}: id {name} is repeated with different predictions")
+        try:
+            if not isinstance(value := row.cells[column], str | int | float | None):
+                raise BadCell(f"id {sample.id}: the prediction must be text, not {value!r:.40}")
+            text = "" if is_blank(value) else str(value).strip()
+            options = own.of(row, sample.options) if text else ()
+            first = found.setdefault(sample.id, Prediction(row.place, text, options))
+            if (first.text.casefold(), first.options) != (text.casefold(), options):
+                raise BadCell(f"id {sample.id} is repeated with different predictions")
+        except BadCell as error:
+            problems.append(f"{table.name}: {row.place}: {error}")
     if problems:
         raise InputError(problems, more="")
+    if unused := [name for name in table.columns if name not in {column, *matched.columns, *own.used}]:
+        if has_fixed_order(task) and not own.used:
+            _refuse_unread_options(table, unused, matched.rows)
+        source.remarks.append(f"These columns of {path.name} are not used: {', '.join(unused)}.")
     return found
+
+
+def has_fixed_order(task: Task) -> bool:
+    return not task.defaults.get("shuffles")
+
+
+def _refuse_unread_options(table: DataTable, unused: Sequence[str], rows: Sequence[tuple[Sample, Row]]) -> None:
+    """Under other names than the usual ones, the order of the columns need not be that of the letters."""
+
+    def texts(row: Row, columns: Sequence[str]) -> list[str]:
+        cells = (cell for name in columns for cell in one_or_more(as_literal(row.cells.get(name))))
+        return [folded(str(cell)) for cell in cells if not is_blank(cell)]
+
+    def holds_options(name: str) -> bool:
+        return all(named_by(text, sample.options, "text") for sample, row in rows for text in texts(row, [name]))
+
+    columns = [name for name in unused if name != "answer" and holds_options(name)]
+    if all(are_alike(texts(row, columns), sample.options) for sample, row in rows):
+        for sample, row in rows:
+            if texts(row, columns) != [*map(folded, sample.options)]:
+                raise EgoqaError(
+                    f"{table.name}: {row.place}: the options are in {', '.join(columns)}, in another order than the "
+                    "dataset's; if the predictions refer to it, name the columns A, B and so on, or `choices`"
+                )
 
 
 def _table(path: Path) -> DataTable:
     if path.suffix.lower() in GRIDS:
-        return read_data_table(path, (*_IDS, "question"))
+        return read_data_table(path, (*IDS, "question"))
     data, name = read_bytes(path), str(path)
     if data.startswith(b"PK"):
         data, name = _from_zip(data, path)
@@ -79,87 +104,15 @@ def _table(path: Path) -> DataTable:
     return from_json(content, name)
 
 
-def _by_id(
-    table: DataTable, everything: Sequence[Sample], dropped: Sequence[str], problems: list[str]
-) -> Iterator[tuple[str, Row]]:
-    ids = {sample.alias: sample.id for sample in everything if sample.alias} | {s.id: s.id for s in everything}
-    ids |= {name: name for name in dropped}
-    aliases = {sample.id: sample.alias for sample in everything}
-    only_numbered = not any(aliases.values()) and all(map(str.isdigit, ids))
-    for row in table.rows:
-        key = next((key for key in _IDS if key in row.cells), None)
-        if key is None and row.key is None:
-            raise EgoqaError(f"{table.name}: {row.place} needs one of {', '.join(_IDS)}, or a clip and a question")
-        name = id_text(row.cells[key] if key else row.key)
-        name = name if name in ids else name.removesuffix(".0")
-        alias = id_text(row.cells.get("question_id") or "") if key == "id" else None
-        if name not in ids:
-            hint = "; only the answers file has `question_id`s" if only_numbered and not name.isdigit() else ""
-            problems.append(f"{table.name}: unknown id {name!r}{hint}")
-        elif alias and aliases.get(ids[name]) not in (None, alias):
-            problems.append(f"{table.name}: id {name} is {aliases[ids[name]]} in the dataset, not {alias}")
-        else:
-            yield ids[name], row
-
-
-def _by_wording(
-    table: DataTable, task: Task, everything: Sequence[Sample], dropped: int, problems: list[str]
-) -> Iterator[tuple[str, Row]]:
-    """Rows without ids, by their clip and question. Where a pair repeats, the order of the rows decides."""
-    if not (clip := next((name for name in _CLIPS if name in table.columns), None)):
-        raise EgoqaError(f"{table.name}: its rows need one of {', '.join(_IDS)}, or a clip beside the question")
-
-    def key(clip: str, question: str) -> tuple[str, str]:
-        return clip_key(public_name(clip)), folded(task.canonical_question(question))
-
-    questions, rows = defaultdict(list), defaultdict(list)
-    for sample in everything:
-        questions[key(sample.footage or sample.video, sample.question)].append(sample.id)
-    for row in table.rows:
-        try:
-            rows[key(as_id(row.cells.get(clip)), as_id(row.cells.get("question")))].append(row)
-        except BadCell as error:
-            problems.append(f"{table.name}: {row.place}: its clip or question: {error}")
-    # Questions that cleaning dropped are known only by their ids, so as many rows as that may find no question.
-    unknown = [row for pair, alike in rows.items() if pair not in questions for row in alike]
-    if len(unknown) > dropped:
-        problems += [f"{table.name}: {row.place}: the dataset has no such question about this clip" for row in unknown]
-    for pair, ids in questions.items():
-        alike = rows.get(pair, [])
-        if len(ids) == 1:
-            yield from ((ids[0], row) for row in alike)
-        elif len(alike) in (0, len(ids)):
-            yield from zip(ids, alike, strict=False)
-        else:
-            problems.append(
-                f"{table.name}: {alike[0].place}: the dataset asks this {len(ids)} times about this clip, and the "
-                f"file has {counted(len(alike), 'row')} for it; add an id column ({', '.join(ids)})"
-            )
-
-
 def _column(table: DataTable, asked: str | None) -> str:
     columns = set(table.columns)
     found = next((key for key in ([column_name(asked)] if asked else _PREDICTIONS) if key in columns), None)
-    rivals = sorted(name for name in columns - {"answer", *_IDS, *_ASIDES} if not _is_measurement(table, name))
+    rivals = sorted(name for name in columns - {"answer", *IDS, *_ASIDES} if not is_measurement(table, name))
     if found is None or (found == "answer" and rivals and not asked):
         cause = f"beside `{rivals[0]}`, `answer` may be the reference" if found else "found no column of predictions"
         names = ", ".join(sorted(columns))
         raise EgoqaError(f"{table.name}: {cause}; name one of {names} with `egoqa score --column`")
     return found
-
-
-def _is_measurement(table: DataTable, column: str) -> bool:
-    """Whether the column has nothing but numbers, and not only whole ones, as for a latency."""
-    texts = [str(cell).strip() for row in table.rows if not is_blank(cell := row.cells.get(column))]
-    return all(map(_NUMBER.fullmatch, texts)) and any(whole_number(text) is None for text in texts)
-
-
-def _own_options(row: Row) -> tuple[str, ...]:
-    with suppress(BadCell):  # a column of that name that is no list says nothing about the order
-        options = listed_options(row.cells.get("choices") or row.cells.get("options"))
-        if 2 <= len(options) <= limits.OPTIONS:
-            return without_labels(options)
-    return ()
 
 
 def _from_zip(data: bytes, path: Path) -> tuple[bytes, str]:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple
 from egoqa.errors import EgoqaError, InputError
 from egoqa.harness.core.files import decode, read_bytes, read_json
 from egoqa.harness.data.cells import column_name, is_blank
+from egoqa.harness.data.choices import whole_number
 
 GRIDS = (".csv", ".tsv", ".xlsx")
 SUFFIXES = (*GRIDS, ".json", ".jsonl")
@@ -19,6 +21,7 @@ SUFFIXES = (*GRIDS, ".json", ".jsonl")
 _TITLE_ROWS = 30  # the header is among this many rows
 _SEPARATORS = "\t;,|"  # where a header has several, the first of these wins, since names can have commas
 _SNIFFED = 1000  # characters of the header line
+_NUMBER = re.compile(r"-?\d+(?:[.,]\d+)?(?:e[-+]?\d+)?")
 
 
 class NoHeader(EgoqaError):
@@ -66,8 +69,14 @@ def from_json(content: Any, name: str) -> DataTable:
     for place, row, key in entries:
         if not isinstance(row, dict):
             raise EgoqaError(f"{name}: {place}: expected an object with named columns")
-        rows.append(Row(place, dict(zip(_names(row, f"{name}: {place}"), row.values(), strict=True)), key))
-    return DataTable(name, list(dict.fromkeys(column for row in rows for column in row.cells if column)), rows)
+        rows.append(Row(place, _named(_names(row, f"{name}: {place}"), row.values()), key))
+    return DataTable(name, list(dict.fromkeys(column for row in rows for column in row.cells)), rows)
+
+
+def is_measurement(table: DataTable, column: str) -> bool:
+    """Whether the column has nothing but numbers, and not only whole ones, as for a latency."""
+    texts = [str(cell).strip() for row in table.rows if not is_blank(cell := row.cells.get(column))]
+    return all(map(_NUMBER.fullmatch, texts)) and any(whole_number(text) is None for text in texts)
 
 
 def _holds_rows(value: object) -> bool:
@@ -137,7 +146,7 @@ def _from_grid(records: Iterator[tuple[str, Sequence[object]]], name: str, decim
         elif len(cells) < named:
             advice = "keep the separators of empty cells"
         else:
-            rows.append(Row(place, {column: cell for column, cell in zip(columns, cells, strict=False) if column}))
+            rows.append(Row(place, _named(columns, cells)))
             continue
         problems.append(f"{name}: {place}: it has {len(cells)} cells for {len(columns)} columns; {advice}")
     if problems:
@@ -155,6 +164,10 @@ def _names(header: Iterable[object], where: str) -> list[str]:
     if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
         raise EgoqaError(f"{where}: two columns are named {repeated[0]!r}; rename one")
     return names
+
+
+def _named(columns: Iterable[str], cells: Iterable[object]) -> dict[str, object]:
+    return {column: cell for column, cell in zip(columns, cells, strict=False) if column}
 
 
 def _no_header(name: str, header: Collection[str], first: str) -> NoHeader:

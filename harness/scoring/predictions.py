@@ -9,10 +9,11 @@ from egoqa.errors import EgoqaError, InputError
 from egoqa.harness.core.sample import LETTERS, Sample
 from egoqa.harness.core.settings import Settings
 from egoqa.harness.core.task import Source, Task
-from egoqa.harness.data.cells import BadCell, folded
+from egoqa.harness.data.cells import BadCell
 from egoqa.harness.data.choices import Form, named_by, split_label, whole_number
-from egoqa.harness.data.predictions import Prediction, read_predictions
+from egoqa.harness.data.predictions import Prediction, has_fixed_order, read_predictions
 from egoqa.harness.data.question_types import typed
+from egoqa.harness.models.metrics import exact_match
 from egoqa.harness.parsing import parse_choice
 from egoqa.harness.runs.record import Record, unanswered
 from egoqa.harness.scoring.records import predicted
@@ -23,6 +24,7 @@ _NUMBERS: dict[Form, str] = {
     "text": "the options' own text",
 }
 _A_LETTER = re.compile(r"\b[B-H]\b|\bA\b(?! [a-z])")
+_NO_OPTION = "which is not one option of this question in the dataset"
 _FAILED = "[ERROR]"  # what EgoCross's scripts write for a call that failed
 
 
@@ -36,21 +38,24 @@ def prediction_records(
     settings: Settings,
 ) -> list[Record]:
     """A record for each of `samples`. The file may also cover the rest of `everything`."""
-    found = read_predictions(path, task, everything, column, source.dropped)
+    found = read_predictions(path, task, everything, column, source)
     form = _meaning_of_numbers(path, task, found, everything, settings.option_numbers)
     if form != "text":
         source.remarks.append(f"The numbers in {path.name} were read as {_NUMBERS[form]}.")
+    # Once some rows have an order of their own, nothing says which order a row that lists none had.
+    is_fixed = has_fixed_order(task) and not any(_is_reordered(s, found[s.id]) for s in everything if s.id in found)
     records, problems = [], []
     for sample in (typed(task, sample) for sample in samples):
         if (prediction := found.get(sample.id)) is None:
             records.append(unanswered(sample, None, f"{path.name} has no row for it"))
             continue
         try:
-            answer = _answer(task, sample, prediction, form)
+            is_known = is_fixed or bool(prediction.options)
+            answer = _answer(task, sample, prediction, form, is_known)
             if answer is None and settings.reader:
-                _require_readable(task, sample, prediction)
+                _require_readable(sample, prediction, is_known)
         except BadCell as error:
-            problems.append(f"{path}: id {sample.id}: {error}")
+            problems.append(f"{path}: {prediction.place}: id {sample.id}: {error}")
             continue
         record = replace(unanswered(sample, None, None), reply=prediction.text)
         records.append(predicted(record, sample, answer, "answered" if answer else "unparsed", task))
@@ -67,7 +72,7 @@ def _meaning_of_numbers(
         if task.open_ended:
             raise EgoqaError(f"--option-numbers is for multiple-choice tasks, and {task.name} has open answers")
         return next(form for form in _NUMBERS if form == asked)
-    given = [(found[s.id].text, _as_listed(task, s, found[s.id])) for s in everything if s.options and s.id in found]
+    given = [(found[s.id].text, found[s.id].options or s.options) for s in everything if s.options and s.id in found]
     # A negative number is the usual mark for no answer.
     numbers = [(text, options) for text, options in given if whole_number(text) is not None and text[0] != "-"]
     others = (_read(text, options) for text, options in given if whole_number(text) is None)
@@ -89,23 +94,39 @@ def _meaning_of_numbers(
     )
 
 
-def _answer(task: Task, sample: Sample, prediction: Prediction, numbers: Form) -> str | None:
+def _answer(task: Task, sample: Sample, prediction: Prediction, numbers: Form, order_is_known: bool) -> str | None:
     """The letter in the dataset's order of the options, or an open question's text."""
     text = prediction.text
     if not text or text.startswith(_FAILED):
         return None
     if not sample.options:
         return text
-    if not _has_fixed_order(task) and not prediction.options:
-        return _by_text_alone(task, text, sample.options, numbers)
-    options = _as_listed(task, sample, prediction)
-    letter = _read(text, options, numbers)
-    if letter is None or options == sample.options:
-        return letter
-    chosen = options[LETTERS.index(letter)]
-    if (own := _only(named_by(chosen, sample.options, "text")) or parse_choice(chosen, sample.options)) is None:
-        raise BadCell(f"it chooses {chosen!r:.60}, which is not one option of this question in the dataset")
+    if not order_is_known:
+        return _by_text_alone(text, sample.options, numbers)
+    if not _is_reordered(sample, prediction):
+        return _read(text, sample.options, numbers)
+    listed = prediction.options
+    # Cleaning rewords the options of a task without a fixed order, so there only the chosen one must be found.
+    if has_fixed_order(task) and (odd := [option for option in listed if not _letters_of(option, sample.options)]):
+        raise BadCell(f"it lists {odd[0]!r:.60}, {_NO_OPTION}")
+    if (letter := _read(text, listed, numbers)) is None:
+        return None
+    chosen = listed[LETTERS.index(letter)]
+    if (own := _only(_letters_of(chosen, sample.options)) or parse_choice(chosen, sample.options)) is None:
+        raise BadCell(f"it chooses {chosen!r:.60}, {_NO_OPTION}")
     return own
+
+
+def _is_reordered(sample: Sample, prediction: Prediction) -> bool:
+    listed, own = prediction.options, sample.options
+    in_place = [letter in _letters_of(option, own) for letter, option in zip(LETTERS, listed, strict=False)]
+    return bool(listed) and in_place != [True] * len(own)
+
+
+def _letters_of(option: str, options: Sequence[str]) -> list[str]:
+    """Of the options that read like this one, if need be without their punctuation and articles."""
+    pairs = zip(LETTERS, options, strict=False)
+    return named_by(option, options, "text") or [letter for letter, own in pairs if exact_match(own, option)]
 
 
 def _read(text: str, options: Sequence[str], numbers: Form = "text") -> str | None:
@@ -117,7 +138,7 @@ def _read(text: str, options: Sequence[str], numbers: Form = "text") -> str | No
     return _only(named_by(text, options, "text")) or parse_choice(text, options)
 
 
-def _by_text_alone(task: Task, text: str, options: Sequence[str], numbers: Form) -> str | None:
+def _by_text_alone(text: str, options: Sequence[str], numbers: Form) -> str | None:
     """Where the other system's order is unknown, a reading that depends on the order would be a guess."""
     if numbers == "text":
         for candidate in (text, split_label(text)[1]):
@@ -126,26 +147,16 @@ def _by_text_alone(task: Task, text: str, options: Sequence[str], numbers: Form)
     turned = (*options[1:], options[0])
     letter, other = _read(text, options, numbers), _read(text, turned, numbers)
     if letter and other and options[LETTERS.index(letter)] != turned[LETTERS.index(other)]:
-        raise BadCell(f"{task.name} has no fixed option order; give the option's text, or a `choices` column")
+        raise BadCell(
+            "there is no fixed option order for its letter or number; give the option's text, or a `choices` column"
+        )
     return letter if other else None
 
 
-def _require_readable(task: Task, sample: Sample, prediction: Prediction) -> None:
+def _require_readable(sample: Sample, prediction: Prediction, order_is_known: bool) -> None:
     """A reader sees the options in the dataset's order, so it would misread the letters of any other."""
-    known = _has_fixed_order(task) or prediction.options
-    if _A_LETTER.search(prediction.text) and not (known and _as_listed(task, sample, prediction) == sample.options):
+    if _A_LETTER.search(prediction.text) and (not order_is_known or _is_reordered(sample, prediction)):
         raise BadCell("its letters refer to another order of the options than --reader would see; give the text")
-
-
-def _as_listed(task: Task, sample: Sample, prediction: Prediction) -> tuple[str, ...]:
-    """The options in the order that the prediction's letter or number refers to."""
-    listed = prediction.options
-    same = {*map(folded, listed)} == {*map(folded, sample.options)}
-    return listed if listed and (same or not _has_fixed_order(task)) else sample.options
-
-
-def _has_fixed_order(task: Task) -> bool:
-    return not task.defaults.get("shuffles")
 
 
 def _only(letters: Sequence[str]) -> str | None:

@@ -5,9 +5,8 @@ import re
 from msgspec.structs import asdict
 
 from egoqa.errors import EgoqaError
-from egoqa.harness.core.sample import LETTERS
 from egoqa.harness.data.cells import column_name
-from egoqa.harness.data.choices import split_label
+from egoqa.harness.data.choices import lettered_columns, split_label
 from egoqa.harness.data.tables import DataTable
 from egoqa.tasks.table.layout import LAYOUT_FILE, Columns
 
@@ -16,9 +15,7 @@ ADVICE = f"rename the column, or give its name under [columns] in {LAYOUT_FILE}"
 Roles = dict[str, list[str]]
 """For each field of `Columns`, the table's columns that hold it. Only `options` and `answer` can have several."""
 
-_LETTERED = re.compile(r"(?:(?:option|choice)_?)?([a-z])")
 _LIKE_AN_OPTION = re.compile(r".*(?:option|choice|candidate|distractor|wrong).*|(?:a|opt|ans|answer)?_?\d")
-_LAST_LIKELY_OPTION = "H"  # columns such as x and y are something else
 
 
 def roles_of(table: DataTable, columns: Columns) -> Roles:
@@ -57,18 +54,5 @@ def refuse_unread_options(table: DataTable, roles: Roles) -> None:
 
 def _usual(role: str, free: list[str], table: DataTable) -> list[str]:
     if role == "options":
-        return _lettered(free, table) or [name for name in free if name in ("options", "choices")][:1]
+        return lettered_columns(free, table.name) or [name for name in free if name in ("options", "choices")][:1]
     return [role] if role in free else []
-
-
-def _lettered(free: list[str], table: DataTable) -> list[str]:
-    """A, B and so on, also as `Option A`."""
-    options: list[str] = []
-    for letter, name in sorted((found[1].upper(), name) for name in free if (found := _LETTERED.fullmatch(name))):
-        if LETTERS.index(letter) == len(options):
-            options.append(name)
-        elif LETTERS.index(letter) < len(options):
-            raise EgoqaError(f"{table.name}: both {options[-1]} and {name} could hold option {letter}; {ADVICE}")
-        elif letter <= _LAST_LIKELY_OPTION:
-            raise EgoqaError(f"{table.name}: it has a column for option {letter}, but none for {LETTERS[len(options)]}")
-    return options

@@ -12,7 +12,17 @@ from egoqa.errors import EgoqaError
 from egoqa.harness.core.plural import counted
 from egoqa.harness.core.sample import END_OF_CLIP, LETTERS, Sample
 from egoqa.harness.core.task import Source
-from egoqa.harness.data.cells import BadCell, as_id, as_seconds, as_text, column_name, decimal_marks, folded, is_blank
+from egoqa.harness.data.cells import (
+    BadCell,
+    as_id,
+    as_seconds,
+    as_text,
+    column_name,
+    decimal_marks,
+    folded,
+    is_blank,
+    one_or_more,
+)
 from egoqa.harness.data.choices import Form, listed_options, named_by, whole_number, without_labels
 from egoqa.harness.data.clip_names import bare_name, public_name
 from egoqa.harness.data.tables import DataTable, NoHeader, Row, read_data_table
@@ -83,7 +93,7 @@ class _RowReader:
         if not options and not open_ended:
             raise BadCell("it has no options; keep open questions in a table of their own")
         answers = self._answers(row, options)
-        names = self._required(row, "clip", lambda cell: [*filter(None, map(as_id, _one_or_more(cell)))])
+        names = self._required(row, "clip", lambda cell: [*filter(None, map(as_id, one_or_more(cell)))])
         footage, span = public_name(names[0]), self._span(row)
         paths = [*map(self.clips.path, names)]
         frames, clip, unused, doubt = media_at(paths, self.layout, span, self._evidence(row))
@@ -146,7 +156,7 @@ class _RowReader:
 
     def _answers(self, row: Row, options: Sequence[str]) -> list[str]:
         """The right letter, or the references of an open question. None at all where the row is unlabelled."""
-        cells = self._cells(row, "answer", lambda cell: [*map(as_text, _one_or_more(cell))])
+        cells = self._cells(row, "answer", lambda cell: [*map(as_text, one_or_more(cell))])
         answers = [text for cell in cells for text in cell if text]
         if options:
             answers = [_letter(text, options, self.layout.answers) for text in answers]
@@ -195,7 +205,3 @@ def _letter(text: str, options: Sequence[str], form: Form | None) -> str:
         f"the answer {text!r:.60} is neither a letter from A to {LETTERS[len(options) - 1]} nor an option's text"
         + (fix if whole_number(text) is not None else "")
     )
-
-
-def _one_or_more(cell: object) -> list[object]:
-    return cell if isinstance(cell, list) else [cell]

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from egoqa import api
@@ -106,6 +107,130 @@ def test_an_options_text_is_not_read_as_its_first_word():
         assert read(by_id([text]), task="table", data="d") == [letter]
 
 
+TOOLS = ["a whisk", "the cook's knife", "salt, fine", "a ladle"]
+TURNED = [TOOLS[n:] + TOOLS[:n] for n in range(4)]  # the right option of question n comes first
+
+
+def tools(header, rows):
+    questions = ([n, f"{n}.mp4", f"Tool {n}?", *TOOLS, "ABCD"[n]] for n in range(4))
+    write_csv("d/test.csv", [["id", "clip", "question", *"ABCD", "answer"], *questions])
+    return api.score(write_csv("p.csv", [header, *rows]), task="table", data="d")
+
+
+def lettered(options, between):
+    return between.join(f"({letter}) {option}" for letter, option in zip("ABCD", options, strict=True))
+
+
+LISTINGS = {
+    "tuple": (["choices"], lambda options: [tuple(options)]),
+    "numpy": (["choices"], lambda options: [np.array2string(np.array(options), 30)]),
+    "numpy's repr": (["options"], lambda options: [repr(np.array(options, object))]),
+    "numpy's strings": (["options"], lambda options: [list(np.array(options))]),
+    "an object": (["options"], lambda options: [dict(zip("ABCD", options, strict=True))]),
+    "bars": (["choices"], lambda options: [" | ".join(options)]),
+    "lines": (["candidates"], lambda options: ["\n".join(options)]),
+    "letters": (["shuffled options"], lambda options: [lettered(options, ", ")]),
+    "a prompt": (["prompt"], lambda options: [f"Which? {lettered(options, ' ')} Answer with A, B, C or D. Now."]),
+    "no articles": (["choices"], lambda options: [[option.removeprefix("a ").upper() for option in options]]),
+    "A to D": ([*"ABCD"], list),
+    "D to A": ([f"Option {letter}" for letter in "DCBA"], reversed),
+    "from 1": ([f"option_{n}" for n in range(1, 5)], list),
+    "from 0": ([f"a{n}" for n in range(5)], lambda options: [*options, ""]),
+}
+
+
+@pytest.mark.parametrize("form", LISTINGS)
+def test_a_rows_own_options_are_used_however_it_lists_them(form):
+    columns, cells = LISTINGS[form]
+    run = tools(["id", *columns, "prediction"], ([n, *cells(TURNED[n]), "A"] for n in range(4)))
+    assert [record.correct for record in run.records] == [True] * 4
+
+
+@pytest.mark.parametrize(
+    ("columns", "cells", "message"),
+    [
+        (["choices"], [" ".join(TURNED[1])], "column choices: cannot tell its 4 options apart"),
+        (["choices"], [", ".join(TURNED[1])], "column choices: cannot tell its 4 options apart"),
+        (["choices"], [[*TURNED[1][:3], "a fork"]], "it lists 'a fork', which is not one option"),
+        (["choices", "options"], [TURNED[1], TOOLS], "choices and options list the options differently"),
+        ([*"ABCD"], ["", *TURNED[1][1:]], "it lists '', which is not one option"),
+        (["shown"], [TURNED[1]], "the options are in shown, in another order"),
+        (["w", "x", "y", "z"], TURNED[1], "the options are in w, x, y, z, in another order"),
+    ],
+)
+def test_options_that_cannot_be_matched_are_refused(columns, cells, message):
+    with pytest.raises(api.EgoqaError, match=r"p\.csv: line 2: .*" + message):
+        tools(["id", *columns, "prediction"], [[1, *cells, "A"]])
+
+
+def test_a_row_without_options_has_no_known_order_where_other_rows_are_shuffled():
+    with pytest.raises(api.EgoqaError, match=r"line 3: .*no fixed option order"):
+        tools(["id", "choices", "prediction"], [[1, TURNED[1], "A"], [2, "", "A"]])
+    with pytest.raises(api.EgoqaError, match="line 3: id 1 is repeated with different predictions"):
+        tools(["id", "choices", "prediction"], [[1, TURNED[1], "A"], [1, TOOLS, "A"]])
+
+
+def test_cells_that_agree_with_the_id_or_say_nothing_raise_no_doubt():
+    header = ["id", "video", "question", "choices", *"ABCD", "num_choices", "prediction"]
+    rows = (
+        [n, f"/mnt/{n:03}.MP4", f"Look. tool {n}? Be brief.", [*"ABCD"], *[0.25] * 4, 7, "ABCD"[n]] for n in range(4)
+    )
+    assert [record.correct for record in tools(header, rows).records] == [True] * 4
+
+
+@pytest.mark.parametrize("ids", [[3, 2, 1, 0], [1, 2, 3, 4]])
+def test_renumbered_rows_are_matched_by_their_clip_and_question(ids):
+    rows = ([ids[n], f"{n}.mp4", f"Tool {n}?", "ABCD"[n], "mine"] for n in range(4))
+    run = tools(["id", "clip", "question", "prediction", "model"], rows)
+    assert [record.correct for record in run.records] == [True] * 4
+    assert "These columns of p.csv are not used: id, model." in run.header.remarks
+
+
+@pytest.mark.parametrize(
+    ("column", "cell"),
+    [("clip", "2.mp4"), ("video_id", "other"), ("question", "Tool 2?"), ("question", "Tool 11"), ("question_id", 2)],
+)
+def test_a_row_that_contradicts_its_id_is_refused(column, cell):
+    with pytest.raises(api.EgoqaError, match=rf"p\.csv: line 2: its {column} .*{cell}.* id 1"):
+        tools(["id", column, "prediction"], [[1, cell, "A"]])
+
+
+def segments(header, rows):
+    questions = ([n, "c", "Doing?", n / 2, n + 60, *TOOLS, "ABCD"[n]] for n in range(3))
+    last = [3, "c", "Where?", "", "", *TOOLS, "D"]
+    write_csv("d/test.csv", [["id", "clip", "question", "start", "end", *"ABCD", "answer"], *questions, last])
+    return read(write_csv("p.csv", [header, *rows]), task="table", data="d", limit=3)
+
+
+def test_times_tell_the_segments_of_a_clip_apart():
+    rows = [[2 - n, "c", "Doing?", n / 2, f"1:0{n}", "ABCD"[n]] for n in (2, 1, 0)]
+    header = ["id", "clip", "question", "start", "end", "prediction"]
+    assert segments(header[1:], (row[1:] for row in rows)) == segments(header, rows) == [*"ABC"]
+    with pytest.raises(api.EgoqaError, match=r"line 2: its start .* id 0"):
+        segments(["id", "start", "prediction"], [[0, 0.5, "B"]])
+    with pytest.raises(api.EgoqaError, match="line 2: the dataset has no such question about this clip at these times"):
+        segments(header[1:], [["c", "Doing?", 30, 90, "A"]])
+
+
+def test_the_order_of_rows_tells_nothing_in_a_file_that_was_sorted():
+    rows = [*(["c", "Doing?", letter] for letter in "ABC"), ["c", "Where?", "D"]]
+    assert segments(["clip", "question", "prediction"], rows) == [*"ABC"]
+    with pytest.raises(api.EgoqaError, match=r"line 3: the dataset asks this 3 times .* in another order"):
+        segments(["clip", "question", "prediction"], rows[::-1])
+
+
+def test_a_rows_reference_shows_which_of_several_alike_questions_it_is_about():
+    rows = [["c", "Doing?", letter, letter] for letter in "CAB"]
+    assert segments(["clip", "question", "answer", "prediction"], rows) == [*"ABC"]
+
+
+def test_perfect_files_of_other_systems_are_perfect(shared):
+    files = [path for path in (shared / "data/cases/predictions").rglob("*.csv") if path.name != "test.csv"]
+    assert len(files) >= 7
+    for path in files:
+        assert all(record.correct for record in api.score(path, task="table", data=path.parent).records), path
+
+
 TURNS = [
     {"question": "What did l oil?", "choices": ["hinge", "chain", "lock"], "answer": "chain"},
     {"question": "What did l oil?", "choices": ["saw", "gate", "pan"], "answer": "saw", "temporal_windows": [[1, 2]]},
@@ -124,10 +249,11 @@ def rekv(replies, listed=True, turns=TURNS, **settings):
 def test_rows_without_ids_are_matched_by_clip_and_question():
     assert rekv(["B) chain", "B)", "C"]) == [True, False, True]
     assert rekv(["B) chain", "(B) gate", "coat"], listed=False) == [True, False, True]
+    assert rekv(["A", "B", "C"], turns=[TURNS[1], TURNS[0], TURNS[2]]) == [True] * 3  # told apart by their options
     with pytest.raises(api.EgoqaError, match="asks this 2 times about this clip, and the file has 1 row"):
-        rekv(["B", "C"], turns=TURNS[1:])
-    with pytest.raises(api.EgoqaError, match="it chooses 'saw', which is not one option of this question"):
-        rekv(["A", "B", "C"], turns=[TURNS[1], TURNS[0], TURNS[2]])
+        rekv(["saw"], turns=[TURNS[1] | {"answer": ""}], listed=False)
+    with pytest.raises(api.EgoqaError, match=r"line 2: .*it chooses 'bus', which is not one option of this question"):
+        rekv(["A"], turns=[TURNS[2] | {"choices": ["bus", "step", "coat"]}])
     with pytest.raises(api.EgoqaError, match="line 2: the dataset has no such question about this clip"):
         rekv(["A"], turns=[TURNS[2] | {"question": "Who?"}])
 

@@ -103,7 +103,7 @@ def test_every_form_gives_the_same_questions(form):
         (without("B"), "a column for option C, but none for B"),
         (changed((0, "A", "red"), (0, "B", "green"), (0, "C", "blue")), "they may be in red, green, blue"),
         ([["clip", "question", "a0", "a1", "answer"], ["c", "Why?", "so", "no", 1]], "they may be in a0, a1"),
-        ([["clip", "question", "options"], ["c", "Why?", "['so' 'no']"]], "its only option is 'sono'"),
+        ([["clip", "question", "options"], ["c", "Why?", "['so, no']"]], "its only option is 'so, no'"),
         ([HEADER], "holds no questions"),
     ],
 )

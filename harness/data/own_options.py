@@ -1,0 +1,84 @@
+"""The options of a predictions file's rows, in the order in which the other system saw them."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from egoqa.harness.core.sample import LETTERS
+from egoqa.harness.data.cells import BadCell, as_text, folded, is_blank
+from egoqa.harness.data.choices import lettered_columns, listed_options, named_by, without_labels
+from egoqa.harness.data.tables import DataTable, Row, is_measurement
+
+_LISTS = re.compile(r"(?:shuffled_|answer_)?(?:options|choices|candidates)")
+_NUMBERED = re.compile(r"(?:a|opt|option|choice|candidate)?_?(\d\d?)")
+_PROMPTS = ("question", "question_text", "prompt", "input")
+_LABEL = re.compile(r"\b([A-Z])[.:)]")
+_SEPARATORS = ("\n", "|", "\t", ";", ",", None)
+
+
+class OwnOptions:
+    """A file may have a column for each option, one that lists them all, or a prompt that has them after letters."""
+
+    def __init__(self, table: DataTable, free: Sequence[str]) -> None:
+        """`free` are the columns that may hold options."""
+        numbered = sorted((int(found[1]), name) for name in free if (found := _NUMBERED.fullmatch(name)))
+        series = lettered_columns(free, table.name), [name for _, name in numbered]
+        self._series = [names for names in series if len(names) > 1]
+        self._scores = [names for names in self._series if any(is_measurement(table, name) for name in names)]
+        self._lists = [name for name in free if _LISTS.fullmatch(name)]
+        self._prompts = [name for name in free if name in _PROMPTS]
+        self.used: set[str] = set()  # the columns that options were read from
+
+    def of(self, row: Row, options: Sequence[str]) -> tuple[str, ...]:
+        """None at all where the row lists none. `options` are the dataset's. Raises `BadCell`."""
+        found: dict[tuple[str, ...], tuple[str, tuple[str, ...]]] = {}
+        for names, listed in self._listings(row, options):
+            if listed and listed != tuple(LETTERS[: len(listed)]):  # letters alone say nothing about the order
+                found.setdefault(tuple(map(folded, listed)), (names[0], listed))
+                self.used.update(names)
+        if len(found) > 1:
+            raise BadCell(f"{' and '.join(name for name, _ in found.values())} list the options differently; keep one")
+        return next((listed for _, listed in found.values()), ())
+
+    def _listings(self, row: Row, options: Sequence[str]) -> Iterator[tuple[Sequence[str], tuple[str, ...]]]:
+        for names in self._series:
+            listed = [as_text(row.cells.get(name)) for name in names]
+            while listed and not listed[-1]:
+                listed.pop()
+            if names not in self._scores or are_alike(listed, options):  # else each letter's probability
+                yield names, without_labels(listed)
+        for name in self._lists:
+            try:
+                yield [name], () if is_blank(cell := row.cells.get(name)) else _in_one_cell(cell, options)
+            except BadCell as error:
+                raise BadCell(f"column {name}: {error}") from None
+        for name in self._prompts:
+            yield [name], _after_letters(str(row.cells.get(name)), options)
+
+
+def are_alike(listed: Sequence[str], options: Sequence[str]) -> bool:
+    """Whether they are the same options, in any order."""
+    letters = {letter for text in listed for letter in named_by(text, options, "text")}
+    return len(listed) == len(letters) == len(options)
+
+
+def _in_one_cell(cell: object, options: Sequence[str]) -> tuple[str, ...]:
+    try:
+        return without_labels(listed_options(cell))
+    except BadCell:
+        if listed := _after_letters(text := str(cell).strip(), options):
+            return listed
+    for separator in _SEPARATORS:
+        if len(parts := text.removeprefix("[").removesuffix("]").split(separator)) == len(options):
+            return without_labels([part.strip() for part in parts])
+    raise BadCell(f'cannot tell its {len(options)} options apart; write a list such as ["a whisk", "a knife"]')
+
+
+def _after_letters(text: str, options: Sequence[str]) -> tuple[str, ...]:
+    """From "A. a whisk B. a knife". None at all unless each option follows a letter of its own."""
+    found = {}
+    for label in _LABEL.finditer(text):
+        rest = folded(text[label.end() :])
+        if fitting := [option for option in options if rest.startswith(folded(option))]:
+            found[label[1]] = max(fitting, key=len)
+    listed = tuple(found.get(letter, "") for letter in LETTERS[: len(options)])
+    return listed if sorted(listed) == sorted(options) else ()

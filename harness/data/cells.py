@@ -8,11 +8,14 @@ import unicodedata
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import date
+from typing import Self
 
 from egoqa.harness.core.sample import id_text
 
 _SPREADSHEET_ERROR = re.compile(r"#(?:N/A|NAME\?|REF!|VALUE!|DIV/0!|NUM!|NULL!|SPILL!)")
 _SECONDS = re.compile(r"(-?)((?:\d{1,9}:){0,2})(\d{1,12}(?:[.,]\d+)?(?:e[-+]?\d\d?)?) ?s?", re.ASCII)
+_MONTH = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
+_MADE_A_DATE = re.compile(rf"\d\d?-{_MONTH}|{_MONTH}-\d\d")
 _ARRAY = re.compile(r"^array\((\[.*\])(?:,\s*dtype=.*)?\)$", re.DOTALL)
 _PYTHON_TEXT = re.compile(r"""np\.str_|('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")(\s+(?=['"]))?""")
 _MAYBE_THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
@@ -20,6 +23,17 @@ _MAYBE_THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
 
 class BadCell(Exception):
     """The message says what is wrong, and the caller adds the file and the row."""
+
+
+class Formatted(str):
+    """A workbook's number as its cell shows it, and as the `seconds` that it holds if it can be taken for a time."""
+
+    seconds: float | None
+
+    def __new__(cls, text: str, seconds: float | None) -> Self:
+        cell = super().__new__(cls, text)
+        cell.seconds = seconds
+        return cell
 
 
 def folded(text: str) -> str:
@@ -53,9 +67,19 @@ def as_text(value: object) -> str:
     return text
 
 
+def as_answer(value: object) -> str:
+    """An option or a reference. In a CSV file, only its form shows that a spreadsheet made 1-2 a date."""
+    if _MADE_A_DATE.fullmatch(text := as_text(value)):
+        raise BadCell(
+            f"{text!r} is how a spreadsheet writes a date that it made of a range or a fraction; format the cell as "
+            f"text and type it again, or write {text.replace('-', ' ')} if the date is meant"
+        )
+    return text
+
+
 def as_id(value: object) -> str:
-    """pandas and spreadsheets can write the id 7 as 7.0."""
-    return re.sub(r"^(\d+)\.0$", r"\1", as_text(value))
+    """pandas and spreadsheets can write the id 7 as 7.0 or 7.00."""
+    return re.sub(r"^(\d+)\.00?$", r"\1", as_text(value))
 
 
 def one_or_more(cell: object) -> list[object]:
@@ -76,12 +100,14 @@ def as_literal(value: object) -> object:
 
 def decimal_marks(values: Iterable[object]) -> set[str]:
     """Which of the point and the comma these cells use where it cannot be a mark of thousands."""
-    texts = [value.strip() for value in values if isinstance(value, str)]
+    texts = [value.strip() for value in values if type(value) is str]
     return {mark for text in texts if not _MAYBE_THOUSANDS.fullmatch(text) for mark in ".," if mark in text}
 
 
 def as_seconds(value: object, marks: set[str]) -> float | None:
     """From 90.5, 90,5, 1:30.5 or 0:01:30.5. "1.234" is read only if the point is among the table's decimal `marks`."""
+    if isinstance(value, Formatted) and value.seconds is not None:
+        return float(value.seconds)
     if not (text := folded(as_text(value))):
         return None
     if not (found := _SECONDS.fullmatch(text)):

@@ -13,7 +13,7 @@ Form = Literal["letter", "text", "from-0", "from-1"]
 _LABELLED = re.compile(r"\(?([A-Za-z])(?:\s?[.:)](?:\s+(.*))?)?", re.DOTALL)
 _LETTERED = re.compile(r"(?:(?:option|choice)_?)?([a-z])")
 _LAST_LIKELY_OPTION = "H"  # columns such as x and y are something else
-_WHOLE_NUMBER = re.compile(r"(-?\d{1,9})(?:\.0)?", re.ASCII)
+_WHOLE_NUMBER = re.compile(r"(-?\d{1,9})(?:\.00?)?", re.ASCII)
 
 
 def split_label(text: str) -> tuple[str | None, str]:

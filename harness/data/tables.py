@@ -6,7 +6,6 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -119,17 +118,16 @@ def _from_workbook(path: Path, header: Collection[str]) -> DataTable:
     sheets = read_sheets(read_bytes(path), path)
     starts = {}
     for title, rows in sheets.items():
-        found = [number for number, row in enumerate(rows[:_TITLE_ROWS]) if _is_header(row, header)]
+        found = [number for number, row in rows.items() if number <= _TITLE_ROWS and _is_header(row, header)]
         if found:
             starts[title] = found[0]
     if not starts:
-        first = next((row for rows in sheets.values() for row in rows), [])
+        first = next((row for rows in sheets.values() for row in rows.values()), [])
         raise _no_header(str(path), header, ", ".join(str(cell) for cell in first if cell is not None))
     if len(starts) > 1:
         raise EgoqaError(f"{path}: the sheets {', '.join(starts)} each hold such a table; save each as its own file")
     ((title, start),) = starts.items()
-    numbered = ((f"row {number}", row) for number, row in enumerate(sheets[title], 1))
-    return _from_grid(islice(numbered, start, None), str(path))
+    return _from_grid(((f"row {number}", row) for number, row in sheets[title].items() if number >= start), str(path))
 
 
 def _from_grid(records: Iterator[tuple[str, Sequence[object]]], name: str, decimal_mark: str = ".") -> DataTable:

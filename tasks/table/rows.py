@@ -14,6 +14,7 @@ from egoqa.harness.core.sample import END_OF_CLIP, LETTERS, Sample
 from egoqa.harness.core.task import Source
 from egoqa.harness.data.cells import (
     BadCell,
+    as_answer,
     as_id,
     as_seconds,
     as_text,
@@ -34,6 +35,7 @@ from egoqa.tasks.table.layout import LAYOUT_FILE, Columns, Layout
 T = TypeVar("T")
 
 _TIMES = ("start", "end", "evidence_start", "evidence_end")
+_POSITIONS: tuple[Form, ...] = ("from-0", "from-1")
 
 
 def read_questions(path: Path, columns: Columns) -> DataTable:
@@ -65,6 +67,8 @@ def read_samples(table: DataTable, layout: Layout, clips: Clips, source: Source,
             samples[sample.id] = row, sample
         except BadCell as error:
             source.problems.append(f"{table.name}: {row.place}: {error}")
+    if not layout.answers and (doubt := next(reader.doubts_about_numbers([row for row, _ in samples.values()]), None)):
+        source.problems.append(f"{table.name}: {doubt}")
     source.media_problems += [f"{table.name}: {doubt}" for doubt in reader.doubts]
     source.remarks += reader.remarks(Path(table.name).name)
     return with_one_name_per_video([sample for _, sample in samples.values()], reader.files)
@@ -87,6 +91,18 @@ class _RowReader:
             yield f"Not shown from the folders of frames: {counted(len(self.unused), 'file')}, such as {example}."
         if self.layout.frames and not any(map(os.path.isdir, self.files.values())):
             yield f"`frames` in {LAYOUT_FILE} is not used, as no clip of {table} is a folder."
+
+    def doubts_about_numbers(self, rows: Sequence[Row]) -> Iterator[str]:
+        """Where options are counts, answers that were read as their texts may all be their positions instead."""
+        given = [(row, text, self._options(row)) for row in rows for text in self._given(row)]
+        for form in _POSITIONS:
+            if all(named_by(text, options, form) for _, text, options in given):
+                yield from (
+                    f"{row.place}: the answer {text} could be an option's text or its number; set "
+                    f'`answers = "text"`, `"from-0"` or `"from-1"` in {LAYOUT_FILE}'
+                    for row, text, options in given
+                    if named_by(text, options, form) != named_by(text, options, "text")
+                )
 
     def sample(self, row: Row, open_ended: bool) -> Sample:
         question, options = self._required(row, "question", as_text), self._options(row)
@@ -143,7 +159,7 @@ class _RowReader:
         if len(self.roles["options"]) == 1:
             options = self._cell(row, "options", lambda cell: [] if is_blank(cell) else listed_options(cell)) or []
         else:
-            options = self._cells(row, "options", as_text)
+            options = self._cells(row, "options", as_answer)
         while options and not options[-1]:
             options.pop()
         if len(options) == 1:
@@ -156,13 +172,16 @@ class _RowReader:
 
     def _answers(self, row: Row, options: Sequence[str]) -> list[str]:
         """The right letter, or the references of an open question. None at all where the row is unlabelled."""
-        cells = self._cells(row, "answer", lambda cell: [*map(as_text, one_or_more(cell))])
-        answers = [text for cell in cells for text in cell if text]
+        answers = self._given(row)
         if options:
             answers = [_letter(text, options, self.layout.answers) for text in answers]
             if len(set(answers)) > 1:
                 raise BadCell(f"it has the answers {' and '.join(answers)}; a question with options takes one")
         return list(dict.fromkeys(answers))
+
+    def _given(self, row: Row) -> list[str]:
+        cells = self._cells(row, "answer", lambda cell: [*map(as_answer, one_or_more(cell))])
+        return [text for cell in cells for text in cell if text]
 
     def _times(self, row: Row, *roles: str) -> list[float | None]:
         times = [self._cell(row, role, partial(as_seconds, marks=self.decimal_marks)) for role in roles]

@@ -2,6 +2,7 @@
 
 import csv
 import datetime
+import tracemalloc
 import zipfile
 
 import pytest
@@ -62,12 +63,76 @@ def test_a_workbook_is_read_as_it_is_shown(tmp_path):
     assert values == [["tool", "7%"], ["tool", "1:30"], ["TRUE", "0:01:30"], ["2", "0.3"]]
 
 
+def formatted(tmp_path, value, style):
+    def change(sheet):
+        sheet["B2"].number_format = style
+
+    return read_data_table(write_xlsx(tmp_path / "t.xlsx", [["q", "a"], [1, value]], change), ["q"]).rows[0].cells["a"]
+
+
+@pytest.mark.parametrize(
+    ("value", "style", "shown"),
+    [
+        (1 / 3, "# ?/?", "1/3"),
+        (2.5, '"$"#,##0.00', "$2.50"),
+        (2.5, '_-* #,##0.00\\ "€"_-', "2.50 €"),
+        (1 / 3, "0%", "33%"),
+        (1234567, "#,##0", "1,234,567"),
+        (7, "0000", "0007"),
+        (5, '0 "cm"', "5 cm"),
+        (datetime.time(15), "[$-409]h:mm\\ AM/PM;@", "3:00 PM"),
+        (datetime.time(0, 1, 5), "mm:ss", "01:05"),
+        (datetime.timedelta(hours=24, minutes=10), "[h]:mm:ss", "24:10:00"),
+        (123456789012345, "General", "123456789012345"),
+        (5, ";;;", "5"),
+    ],
+)
+def test_a_number_is_read_in_its_format(tmp_path, value, style, shown):
+    assert as_text(formatted(tmp_path, value, style)) == shown
+
+
+@pytest.mark.parametrize(
+    ("value", "style", "seconds"),
+    [
+        (1200.25, "#,##0", 1200.25),
+        (1.234, "0.000", 1.234),
+        (datetime.time(1, 1, 5, 500_000), "mm:ss", 3665.5),
+        (datetime.time(1, 30), "h:mm", 90),  # what a spreadsheet makes of a typed 1:30
+    ],
+)
+def test_a_format_does_not_round_a_time(tmp_path, value, style, seconds):
+    assert as_seconds(formatted(tmp_path, value, style), {","}) == seconds
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        '<mergeCells><mergeCell ref="D1:Z50000"/><mergeCell ref="A2:A1048576"/></mergeCells>',
+        '<hyperlinks><hyperlink ref="D1:Z50000" location="A1"/></hyperlinks>',
+    ],
+)
+def test_a_huge_range_costs_nothing(tmp_path, part):
+    small = write_xlsx(tmp_path / "small.xlsx", [["q", "a"], ["x", 1], ["x", 2]])
+    with zipfile.ZipFile(small) as source, zipfile.ZipFile(tmp_path / "t.xlsx", "w") as target:
+        for name in source.namelist():
+            text = source.read(name).decode().replace("A1:B3", "A1:XFD1048576")
+            last = '<row r="1048576"><c r="XFD1048576" s="0"/></row></sheetData>'
+            target.writestr(name, text.replace("</sheetData>", last + part))
+    read(small)  # for the imports
+    tracemalloc.start()
+    try:
+        assert read(tmp_path / "t.xlsx") == [{"q": "x", "a": "1"}, {"q": "x", "a": "2"}]
+        assert tracemalloc.get_traced_memory()[1] < 5 << 20
+    finally:
+        tracemalloc.stop()
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
         (lambda sheet: sheet.parent.copy_worksheet(sheet), "the sheets Sheet, Sheet Copy each hold such a table"),
         (lambda sheet: sheet.cell(2, 2, "=1+1"), "cell B2: the formula has no saved result"),
-        (lambda sheet: sheet.cell(1_000_000, 16_000, "x"), "over the limit of 2,000,000 cells"),
+        (lambda sheet: [sheet.cell(n, 16_000, "x") for n in range(1, 200)], "over the limit of 2,000,000 cells"),
     ],
 )
 def test_a_workbook_that_could_be_misread_is_refused(tmp_path, change, message):

@@ -93,6 +93,9 @@ def test_every_form_gives_the_same_questions(form):
         (changed((1, "C", "crème"), (1, "answer", "crème")), "could be option B or C"),
         (changed((1, "B", "")), "line 2: option B is empty, and a later one is not"),
         (changed((1, "A", "#NAME?")), "column a: it holds the spreadsheet error #NAME"),
+        (changed((2, "A", "2-Jan")), "line 3: column a: '2-Jan' is how a spreadsheet writes a date"),
+        ([["clip", "question", "answer"], ["c", "How many?", "Oct-20"]], "column answer: 'Oct-20' is how"),
+        ([HEADER, *changed((2, "answer", 1))[2:3]], "line 2: the answer 1 could be an option's text or its number"),
         (changed((3, "A", ""), (3, "B", "")), "line 4: it has no options"),
         (changed((2, "id", 1)), "line 3: it has the same id as line 2"),
         (changed((2, "clip", " ")), "line 3: column clip is empty"),
@@ -112,6 +115,16 @@ def test_what_is_ambiguous_is_named(run, server, rows, message):
     with pytest.raises(api.EgoqaError, match="(?s)test.csv: .*" + message):
         run("table", data="d", video="none")
     assert server.calls == 0
+
+
+@pytest.mark.parametrize(
+    ("answers", "setting", "letters"),
+    [((2, 7), "", "AC"), ((2, 1), 'answers = "text"', "AB"), ((2, 1), 'answers = "from-1"', "BA")],
+)
+def test_counts_as_answers_are_read_where_they_have_one_meaning(answers, setting, letters):
+    write_csv("d/test.csv", [["clip", "question", *"ABC", "answer"], *(["c", f"{n}?", 2, 1, 7, n] for n in answers)])
+    Path("d/table.toml").write_text(setting)
+    assert [sample.answer for sample in load()] == [*letters]
 
 
 def test_an_option_that_became_a_date_is_refused():

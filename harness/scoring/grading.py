@@ -58,7 +58,7 @@ def grade(run: Run, prompts: Prompter, ledger: Ledger) -> Run:
 
 
 def _metric_ask(name: str, identity: Json, record: Record, reference: str) -> Ask:
-    request = metric_request(reference, record.prediction or "")
+    request = metric_request(name, reference, record.prediction or "")
     return Ask(
         ModelRef(f"metric/{name}", identity), request, Phase.METRICS, record.domain, f"{name} of question {record.id}"
     )

@@ -22,12 +22,14 @@ def backend(name):
     return provider(name).open(SimpleNamespace(identity=provider(name).identify(None, None, True)))
 
 
-def jobs(pairs):
-    return [Job(str(n), metric_request(*pair), "metrics", str(n)) for n, pair in enumerate(pairs)]
+def jobs(pairs, name="rouge_l"):
+    return [Job(str(n), metric_request(name, *pair), "metrics", str(n)) for n, pair in enumerate(pairs)]
 
 
 def scores(name, pairs):
-    found = {job.key: response.values[name] for chunk in backend(name).complete(jobs(pairs)) for job, response in chunk}
+    found = {
+        job.key: response.values[name] for chunk in backend(name).complete(jobs(pairs, name)) for job, response in chunk
+    }
     return [found[str(n)] for n in range(len(pairs))]
 
 
@@ -60,6 +62,48 @@ def test_meteor(wordnet):
             raise
         pytest.skip(str(error))
     assert found == pytest.approx(list(expected.values()), abs=5e-5)
+
+
+EQUAL = ["在桌子上", "на столе", "मेज़ पर", "テーブルの上", "식탁 위", "บนโต๊ะ", "على الطاولة", "στο τραπέζι", "2个", "è"]
+DIFFERENT = [
+    *(("左边2个", "右边2个"), ("2 слева", "2 справа"), ("iPhone काला", "iPhone कील"), ("bàn", "bán")),
+    ("it says 出口", "it says 入口"),
+]
+UNCHANGED = [
+    *(("in the café", "the café"), ("café", "cafe"), ("crème brûlée", "Crème brûlée."), ("man’s hat", "man's hat")),
+    *(("yes", "Yes 👍\ufe0f"), ("1", "1\ufe0f\u20e3"), ("½ cup", "cup"), ("5 Ω resistor", "5 resistor"), ("90º", "90")),
+    *(("table", "桌子"), ("左", "右"), ("да", ""), ("?", "?"), ("cup", "cup \ud83d")),
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("name", ["rouge_l", "meteor"])
+def test_other_languages_are_scored_by_their_own_words(name, wordnet):
+    equal = scores(name, [(text, text.upper() + "。") for text in EQUAL])
+    assert min(equal) >= (1 if name == "rouge_l" else 0.5)
+    same = scores(name, [(reference, reference) for reference, _ in DIFFERENT])
+    assert all(score < best for score, best in zip(scores(name, DIFFERENT), same, strict=True))
+
+
+@pytest.mark.parametrize("name", METRICS)
+def test_a_pair_has_a_new_key_only_if_it_has_a_new_score(name):
+    def is_as_released(pair):
+        return jobs([pair], name)[0].request.to_json() == Request((say("user", *pair),)).to_json()
+
+    assert all(map(is_as_released, UNCHANGED))
+    assert {is_as_released(pair) for pair in [*DIFFERENT, *zip(EQUAL[:-2], EQUAL, strict=False)]} == {name == "sim"}
+    assert is_as_released(("2个", "2个")) == (name != "meteor")
+
+
+def test_english_is_scored_as_the_libraries_score_it(wordnet):
+    from nltk.translate.meteor_score import single_meteor_score
+    from rouge_score.rouge_scorer import RougeScorer
+    from rouge_score.tokenizers import DefaultTokenizer
+
+    tokenizer, synonyms = DefaultTokenizer(), wordnet.load_wordnet()
+    rouge = RougeScorer(["rougeL"], tokenizer=tokenizer)
+    assert scores("rouge_l", UNCHANGED) == [rouge.score(*pair)["rougeL"].fmeasure for pair in UNCHANGED]
+    meteor = [single_meteor_score(*map(tokenizer.tokenize, pair), wordnet=synonyms) for pair in UNCHANGED]
+    assert scores("meteor", UNCHANGED) == meteor
 
 
 def test_meteor_refuses_to_score_without_wordnet(wordnet, monkeypatch, tmp_path):
@@ -155,6 +199,24 @@ assert not {"torch", "nltk", "rouge_score", "transformers", "huggingface_hub"} &
         ("on the table", "table", False),
         ("?", "!", False),
         ("the", "", False),
+        ("-18", "18", False),
+        ("-$5", "$5", False),
+        ("温度-18", "温度18", False),
+        ("-18 °C", "−18°C", True),
+        ("3-4", "3 - 4", True),
+        ("covid-19", "Covid 19", True),
+        (".5", "5", False),
+        (".5", "0.5", True),
+        ("No.5", "no 5", True),
+        ("1/2", "1-2", False),
+        ("½ cup", "1/2 cup", True),
+        ("1,000", "1000", True),
+        ("1,2", "1, 2", True),
+        ("gate A", "gate", False),
+        ("काला", "कील", False),
+        ("ข้าว", "ข่าว", False),
+        ("右边2个", "右边 2 个。", True),
+        ("ok", "ok ✔\ufe0f", True),
     ],
 )
 def test_exact_match(reference, prediction, same):

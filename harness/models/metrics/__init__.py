@@ -9,6 +9,7 @@ from egoqa.harness.core.chat import Request, Response, say
 from egoqa.harness.models.base import Backend, Context, Job, ModelSpec, Provider, Result
 from egoqa.harness.models.metrics import scorers
 from egoqa.harness.models.metrics.exact import exact_match
+from egoqa.harness.models.metrics.words import ascii_words, own_words
 
 __all__ = ["METRICS", "TextMetric", "exact_match", "metric_request"]
 
@@ -16,9 +17,13 @@ METRICS = ("sim", "rouge_l", "meteor")
 
 _VERSION = 1  # raise it when a definition changes
 _CHUNK = 256
+_IN_WORDS = "split at spaces"
 
 
-def metric_request(reference: str, prediction: str) -> Request:
+def metric_request(name: str, reference: str, prediction: str) -> Request:
+    """A pair that needs its own words is asked as those, so a score cached for its ASCII words is not served for it."""
+    if name != "sim" and (words := own_words(name, reference, prediction)):
+        return Request((say("user", *map(" ".join, words), _IN_WORDS),))
     return Request((say("user", reference, prediction),))
 
 
@@ -57,6 +62,8 @@ class _Scoring(Backend):
 
     def _pair(self, request: Request) -> tuple[str, str]:
         match [message.parts for message in request.messages]:
-            case [(str(reference), str(prediction))]:
+            case [(str(reference), str(prediction))] if self._name != "sim":
+                return " ".join(ascii_words(reference)), " ".join(ascii_words(prediction))
+            case [(str(reference), str(prediction), *rest)] if rest in ([], [_IN_WORDS]):
                 return reference, prediction
         raise EgoqaError(f"metric/{self._name} compares a reference with a prediction; it cannot answer or judge")

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from types import SimpleNamespace
 
 from egoqa.errors import Unavailable, require
 
 Scorer = Callable[[Sequence[tuple[str, str]]], list[float]]
-"""From (reference, prediction) pairs to their scores."""
+"""From (reference, prediction) pairs to their scores. ROUGE-L and METEOR take words with spaces between them."""
 
 SIM_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 
@@ -14,23 +15,20 @@ SIM_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 def rouge_l() -> Scorer:
     require("metrics", "rouge_score", "nltk")
     from rouge_score.rouge_scorer import RougeScorer
-    from rouge_score.tokenizers import DefaultTokenizer
 
-    # Left to choose its tokenizer, the scorer logs a line, which sets up the root logger.
-    scorer = RougeScorer(["rougeL"], tokenizer=DefaultTokenizer(use_stemmer=False))
+    scorer = RougeScorer(["rougeL"], tokenizer=SimpleNamespace(tokenize=str.split))
     return lambda pairs: [float(scorer.score(*pair)["rougeL"].fmeasure) for pair in pairs]
 
 
 def meteor() -> Scorer:
-    require("metrics", "rouge_score", "nltk")
+    require("metrics", "nltk")
     from nltk.translate.meteor_score import single_meteor_score
-    from rouge_score.tokenize import tokenize
 
     from egoqa.harness.models.metrics.wordnet import load_wordnet
 
     wordnet = load_wordnet()
     return lambda pairs: [
-        float(single_meteor_score(tokenize(reference, None), tokenize(prediction, None), wordnet=wordnet))
+        float(single_meteor_score(reference.split(), prediction.split(), wordnet=wordnet))
         for reference, prediction in pairs
     ]
 

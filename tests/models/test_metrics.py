@@ -73,6 +73,7 @@ UNCHANGED = [
     *(("in the café", "the café"), ("café", "cafe"), ("crème brûlée", "Crème brûlée."), ("man’s hat", "man's hat")),
     *(("yes", "Yes 👍\ufe0f"), ("1", "1\ufe0f\u20e3"), ("½ cup", "cup"), ("5 Ω resistor", "5 resistor"), ("90º", "90")),
     *(("table", "桌子"), ("左", "右"), ("да", ""), ("?", "?"), ("cup", "cup \ud83d")),
+    ("Line 7.", 'You are on the "7号线", which is Line 7.'),
 ]  # fmt: skip
 
 

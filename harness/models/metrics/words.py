@@ -11,9 +11,9 @@ _MARKS = r"[[\p{Mn}\p{Mc}]--\p{Variation_Selector}]*"
 WORD = rf"[{_LETTER}&&{_UNSPACED}]{_MARKS}|(?:[{_LETTER}--{_UNSPACED}]{_MARKS})+"
 """Letters and digits with their combining marks. In a script that has no spaces, each character counts as a word."""
 
-# English uses single Greek letters as symbols.
-_OTHER_SCRIPT = regex.compile(r"[[\p{L}\p{Nd}]--[\p{Latin}\p{Common}\p{Greek}]]|\p{Greek}\p{M}*\p{Greek}", regex.V1)
-_LATIN = regex.compile(r"[\p{Latin}&&\p{Ll}]", regex.V1)
+_LATIN = regex.compile(r"(?:[\p{Latin}&&\p{LC}]\p{Mn}*)+", regex.V1)
+# A single Greek letter is a symbol, also in English.
+_OTHER = regex.compile(r"(?:[[\p{L}\p{Nd}]--[\p{Latin}\p{Common}\p{Greek}]]\p{M}*)+|\p{Greek}{2,}", regex.V1)
 
 
 def plain(text: str) -> str:
@@ -34,7 +34,10 @@ def own_words(metric: str, reference: str, prediction: str) -> list[list[str]] |
         return None  # 0 either way
     if metric == "rouge_l" and first and first == second and words[0] == words[1]:
         return None  # 1 either way
-    # Accents in English change no score. They count where they are all there is, or all that differs: "bàn", "bán".
-    latin = [_LATIN.findall(unicodedata.normalize("NFC", text.lower())) for text in pair]
-    only_accents = first == second and (latin[0] != latin[1] or (not first and any(map(str.isalpha, reference))))
-    return words if only_accents or any(map(_OTHER_SCRIPT.search, pair)) else None
+    texts = [unicodedata.normalize("NFC", text.lower()) for text in pair]
+    latin, other = ([script.findall(text) for text in texts] for script in (_LATIN, _OTHER))
+    differ = (latin[0], other[0]) != (latin[1], other[1])
+    if first == second and (differ or (not first and any(map(str.isalpha, reference)))):
+        return words  # what ASCII leaves out is all that differs, as in "bàn" and "bán", or all that there is
+    # English with an accent, or with a sign that it quotes, stays English.
+    return words if any(runs and len(runs) >= len(own) for runs, own in zip(other, latin, strict=True)) else None

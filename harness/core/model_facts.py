@@ -42,6 +42,7 @@ class ModelFacts:
 
     # What it takes
     takes_temperature: bool = True
+    temperature_in_key: bool = False  # it takes none, but a protocol's stays in the key, under which replies are cached
     takes_history: bool = True  # earlier turns of the model that we write out
     levels: tuple[Level, ...] = ("none", "minimal", "low", "medium", "high")
     service_thinking: Level | None = None  # how much it thinks when the request does not say
@@ -49,6 +50,8 @@ class ModelFacts:
     resolutions: tuple[Resolution, ...] = ("low", "medium", "high")
     logprobs: bool = True
     flex: bool = False
+    calls_at_once: Count | None = None  # further calls would only wait at the server, and time out
+    remark: str | None = None  # for each run, after the model's name
 
     # Limits of one request
     context: Count | None = None
@@ -61,6 +64,7 @@ class ModelFacts:
     tile_tokens: tuple[Count, Count] | None = None
     patch: Count = 32
     patch_tokens: Factor = 1.0
+    least_frame_tokens: Count = 1  # the service scales a smaller frame up
     image_surcharge: Factor = 1.0  # an image is billed as this many times the tokens that it takes up
     keeps: Mapping[Resolution, Bounds] = field(default_factory=dict)
     compress: bool = False  # send a heavy frame as a smaller JPEG

@@ -44,6 +44,7 @@ class ModelSpec:
     batch: bool = False
     flex: bool = False
     context_cache: bool = True
+    protocol: str = "default"
 
     def __str__(self) -> str:
         return f"{self.provider}/{self.name}"

@@ -3,17 +3,20 @@
 import re
 import subprocess
 import sys
+import time
 from dataclasses import replace
 from datetime import date
 
 import pytest
 
+from egoqa import api
 from egoqa.errors import EgoqaError
 from egoqa.harness.core.chat import Decoding, Video, say
 from egoqa.harness.models.hosted.lifecycle import Retired, retirement, successor
 from egoqa.harness.models.naming import provider_for
 from egoqa.harness.money import prices
 from egoqa.harness.money.listed import remembered_price
+from kit.servers import GeminiServer
 from kit.servers_bench import CLAUDE, GPT, LUNA, PRO, Bench
 
 
@@ -156,6 +159,14 @@ def test_a_bad_facts_file_is_named(tmp_path, monkeypatch, text, complaint):
         ("gemini/gemini-3.5-flash-lite", {"choices": ("A", "B")}, "--answer-by logprobs"),
         ("gemini/gemini-4-neon", {"thinking": "minimal"}, "choose from low, medium, high"),
         ("gemini/gemini-4-neon", {"temperature": 0.0}, "ignores a temperature"),
+        ("gemini/gemini-3.8-flash", {"temperature": 0.0}, "ignores a temperature"),
+        ("vertex/gemini-3.6-flash", {"temperature": 0.7}, "ignores a temperature"),
+        ("gemini/gemini-3.5-flash-lite", {"temperature": 0.0}, "ignores a temperature"),
+        ("vertex/gemini-3.7-flash", {"thinking": "minimal"}, "choose from low, medium, high"),
+        ("openai/gpt-6.2-sol", {"thinking": "none"}, "choose from low, medium, high"),
+        ("openai/gpt-6.3-astra", {"thinking": "none"}, "choose from low, medium, high"),
+        ("openai/gpt-5.5", {"thinking": "minimal"}, "choose from none, low, medium, high"),
+        ("ollama/qwen3-vl:8b", {"thinking": "none"}, "leave the option out"),
         (LUNA, {"thinking": "minimal"}, "choose from none, low, medium, high"),
         (CLAUDE, {"temperature": 0.0}, "ignores a temperature"),
         (CLAUDE, {"media_resolution": "low"}, "leave the option out"),
@@ -165,6 +176,53 @@ def test_a_bad_facts_file_is_named(tmp_path, monkeypatch, text, complaint):
 def test_settings_that_a_model_lacks_are_refused(bench, model, decoding, advice):
     with pytest.raises(EgoqaError, match=advice):
         provider_for(model).check(bench.job(**decoding))
+
+
+@pytest.mark.parametrize("model", ["openai/gpt-6.2-sol", "openai/gpt-6.3-astra"])
+def test_flex_is_refused_where_it_has_no_price(bench, model):
+    provider_for(LUNA, flex=True).check(bench.job(thinking="none"))
+    with pytest.raises(EgoqaError, match="no flex tier"):
+        provider_for(model, flex=True).check(bench.job())
+
+
+@pytest.mark.parametrize(("model", "limit"), [(LUNA, "922,000"), ("openai/gpt-5.2", "272,000")])
+def test_the_input_limit_leaves_out_what_is_kept_for_output(bench, model, limit):
+    with pytest.raises(EgoqaError, match=f"where {limit} fit"):
+        provider_for(model).check_sizes([bench.job(say("user", "word" * 950_000))])
+
+
+@pytest.mark.parametrize("name", ["gpt-5-mini", "gpt-5-nano-2025-08-07", "o3-mini", "gpt-4.1-nano"])
+def test_small_models_that_are_shut_down_name_a_current_one(bench, name):
+    with pytest.raises(Retired, match="its successor is openai/gpt-6"):
+        provider_for(f"openai/{name}").check(bench.job())
+
+
+def test_replies_that_were_cached_at_an_ignored_temperature_are_still_found(data, tmp_path, monkeypatch):
+    (tmp_path / "then.toml").write_text("[[model]]\nmatch = 'gemini/'\ntakes_temperature = true")
+    with GeminiServer() as server:
+        settings = {"model": "gemini/gemini-3.8-flash", "base_url": server.url, "data": data}
+        with monkeypatch.context() as then:
+            then.setenv("EGOQA_MODELS", "then.toml")
+            api.run("egocross", temperature=0.5, limit=4, out="own", **settings)
+            api.run("egocross", protocol="paper", limit=4, **settings)
+        assert api.replay("own").ok and api.run("egocross", temperature=0.5, limit=4, **settings).spent.calls == 0
+        with pytest.raises(EgoqaError, match="ignores a temperature"):
+            api.run("egocross", temperature=0.5, **settings)
+        paper = api.run("egocross", protocol="paper", **settings)
+    assert (paper.complete, paper.spent.calls) == (True, 4) and "ignores the temperature" in paper.header.remarks[0]
+    assert "temperature" not in server.bodies[-1]["generationConfig"]
+
+
+@pytest.mark.parametrize("name", ["qwen3-vl:8b", "qwen2.5vl", "hf.co/unsloth/Qwen3-VL-4B-Instruct-GGUF:Q4_K_M"])
+def test_qwen_on_ollama_takes_1024_tokens_a_frame_and_one_call_at_a_time(bench, server, name):
+    provider, jobs = provider_for(f"ollama/{name}"), bench.jobs(6)
+    assert provider.size(jobs[0].request).image_tokens == 1024
+    assert provider.frame_tokens(128_000, Decoding()) == 135  # what --dialogue-tokens counts is part of the prompts
+    assert (provider.defaults()["max_tokens"], provider.defaults()["temperature"]) == (2048, 0.0)
+    server.fault = lambda number, body: time.sleep(0.02)
+    assert len(bench.complete(server, jobs, model=f"ollama/{name}").responses) == 6 and server.most_in_flight == 1
+    remarks = " ".join(provider.remarks({}))
+    assert "--concurrency" in remarks and ("always thinks" in remarks) == (name == "qwen3-vl:8b")
 
 
 def test_vertex_refuses_a_batch_and_no_hosted_model_takes_an_adapter(bench, run):

@@ -41,7 +41,8 @@ class Writer:
 
     def generation(self, decoding: Decoding) -> Json:
         name, limit = self._provider.spec.name, self._provider.output_limit(decoding)
-        config: Json = {"maxOutputTokens": limit, "temperature": decoding.temperature, "seed": decoding.seed}
+        temperature = decoding.temperature if self._provider.sends_temperature(decoding) else None
+        config: Json = {"maxOutputTokens": limit, "temperature": temperature, "seed": decoding.seed}
         if decoding.thinking and self._provider.facts.thinking_budget:
             budget = min(_THINKING_BUDGETS[decoding.thinking], max(limit // 2, _LEAST_BUDGET))
             config["thinkingConfig"] = {"thinkingBudget": budget}

@@ -13,6 +13,7 @@ from egoqa.errors import EgoqaError, Stopped
 from egoqa.harness.core.addresses import is_loopback, public_url, spellings
 from egoqa.harness.core.chat import Decoding, Request, Usage
 from egoqa.harness.core.model_facts import facts_of
+from egoqa.harness.core.plural import counted
 from egoqa.harness.core.sizes import Size
 from egoqa.harness.models.base import Job, ModelSpec, Provider
 from egoqa.harness.models.cached import identity_note
@@ -47,15 +48,17 @@ class Hosted(Provider):
         self.endpoint = Endpoint.parse(url)
         address, parts = self.endpoint.address, urlsplit(self.endpoint.address)
         self.custom = _root(address) != _root(self.official)  # its address is part of its identity
-        super().__init__(replace(spec, base_url=url if self.custom else None))
+        self.facts = facts_of(str(spec))
+        concurrency = min(spec.concurrency, self.facts.calls_at_once or spec.concurrency)
+        super().__init__(replace(spec, base_url=url if self.custom else None, concurrency=concurrency))
         at_vendor = parts.scheme == "https" and f".{parts.hostname}".endswith(f".{self.domain}")
         self.at_vendor = not self.custom or (bool(self.domain) and at_vendor)
         self.gets_vendor_key = self.at_vendor or bool(usual and _root(public_url(usual)) in spellings(_root(address)))
         self.vendor = self.company if self.at_vendor else None
-        self.facts = facts_of(str(spec))
         # Under a vendor's model name, a server on this machine is more likely a proxy than a copy.
         self.free = is_loopback(address) and not (self.facts.context or _is_vendors_name(spec.name))
-        self.takes_temperature = self.facts.takes_temperature
+        self.takes_temperature = self.facts.takes_temperature or self.facts.temperature_in_key
+        self._idle_temperature = self.facts.temperature_in_key and spec.protocol == "paper"
         self.may_answer_to_any_name = not self.at_vendor
         self.sizer = RequestSizer(self.facts)
         self._identities: list[Json] = []
@@ -168,7 +171,7 @@ class Hosted(Provider):
             if value and value not in taken:
                 remedy = f"choose from {', '.join(taken)}" if taken else "leave the option out"
                 raise EgoqaError(f"{spec} does not take {option} {value}; {remedy}")
-        if decoding.temperature is not None and not self.sends_temperature(decoding):
+        if decoding.temperature is not None and not (self.sends_temperature(decoding) or self._idle_temperature):
             raise EgoqaError(f"{spec} refuses or ignores a temperature; leave the option out")
         if self.flex and not facts.flex:
             raise EgoqaError(f"{spec} has no flex tier; leave out --flex")
@@ -214,7 +217,14 @@ class Hosted(Provider):
         return f"{text} Cache storage assumes {duration}." if cache == "context" else text
 
     def remarks(self, identity: Json) -> list[str]:
-        return lifecycle.notices(str(self.spec), prices.today()) if self.at_vendor else []
+        at_once, name = self.facts.calls_at_once, str(self.spec)
+        facts = (
+            self._idle_temperature and "ignores the temperature that --protocol paper or an option sets",
+            at_once and f"gets {counted(at_once, 'call')} at a time whatever --concurrency says, as it serves no more",
+            self.facts.remark,
+        )
+        notices = lifecycle.notices(name, prices.today()) if self.at_vendor else []
+        return notices + [f"{name} {fact}." for fact in facts if fact]
 
 
 def usual_frame(max_pixels: int | None) -> Size:

@@ -69,7 +69,7 @@ class FrameRules:
         if flat := {str(name): tokens for name, tokens in facts.frame_tokens.items()}:
             return flat.get(self.resolution or "default", max(flat.values()))
         if not facts.tile_tokens:
-            return math.ceil(squares(self.kept(size), facts.patch) * facts.patch_tokens)
+            return max(math.ceil(squares(self.kept(size), facts.patch) * facts.patch_tokens), facts.least_frame_tokens)
         base, each = facts.tile_tokens
         tiles = 0 if self.resolution == "low" else squares(self.kept(size), _TILE)
         return round((base + each * tiles) * facts.image_surcharge)

@@ -11,16 +11,31 @@ import sys
 import tempfile
 from pathlib import Path
 
+import av
+from PIL import Image
+
 from egoqa import api
 
 PRO, SOL, SONNET = "gemini/gemini-3.1-pro-preview", "openai/gpt-6.2-sol", "anthropic/claude-sonnet-5-6"
 PLAIN, BATCH, FLEX = {"context_cache": False}, {"batch": True}, {"flex": True, "concurrency": 64}
 
 
+def write_clip(path: Path) -> None:
+    """Black frames of 4:3. The title makes each file a clip of its own."""
+    with av.open(path, "w") as container:
+        container.metadata["title"] = path.stem
+        stream = container.add_stream("mpeg4", rate=1, width=640, height=480)
+        black = av.VideoFrame.from_image(Image.new("RGB", (640, 480))).reformat(format="yuv420p")
+        for second in range(40):
+            black.pts = second
+            container.mux(stream.encode(black))
+        container.mux(stream.encode())
+
+
 def write_questions(folder: Path, questions: int, clips: int) -> Path:
     (folder / "v1/clips").mkdir(parents=True)
     for clip in range(clips):
-        (folder / f"v1/clips/clip{clip}.mp4").write_text(f"clip {clip}")
+        write_clip(folder / f"v1/clips/clip{clip}.mp4")
     rows = [
         {"video_id": f"clip{n % clips}", "sample_id": f"q{n}", "question": f"Where did I put the tool number {n}?"}
         | {"answer": "on the shelf", "wrong_answers": ["in the sink", "on the floor", "in a drawer"]}

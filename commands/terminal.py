@@ -11,6 +11,7 @@ import click
 from egoqa.harness.core.peak_memory import peak_memory
 from egoqa.harness.core.plural import counted
 from egoqa.harness.core.watcher import Watcher
+from egoqa.harness.money.spending import allowance
 from egoqa.harness.report import formats
 from egoqa.harness.report.table import Table, dollars, duration, memory
 
@@ -74,7 +75,9 @@ class Terminal(Watcher):
 
     def approve(self, calls: int, usd: float | None) -> bool:
         self.end()
-        cost = "have an unknown price" if usd is None else f"will cost about {dollars(usd).text}"
+        cost = "have an unknown price"
+        if usd is not None:
+            cost = f"will cost about {dollars(usd).text}, and are stopped at {dollars(allowance(usd)).text}"
         return sys.stdin.isatty() and click.confirm(f"{counted(calls, 'new call')} {cost}. Go on?", err=True)
 
     def tell_spent(self, calls: int, usd: float | None) -> None:

@@ -18,7 +18,10 @@ from egoqa.harness.train.folder import OtherTraining
 from egoqa.suites.planning import SuitePlan
 from egoqa.suites.suite import Row, blaming
 
-_FIGURES = ("calls", "tokens", "hosted_usd", "prices", "unpriced", "at_least", "seed_matters")
+_FIGURES = (
+    "calls", "tokens", "hosted_usd", "known_hosted_usd", "prices", "unpriced", "unpriced_calls", "at_least",
+    "seed_matters",
+)  # fmt: skip
 
 
 def estimate(plan: SuitePlan, watcher: Watcher) -> Json:
@@ -48,6 +51,7 @@ def estimate(plan: SuitePlan, watcher: Watcher) -> Json:
         "tokens": {kind: sum(row["tokens"][kind] for row in known) for kind in TOKEN_KINDS},
         "usd": None if retired else usd,
         "usd_without_retired": usd,
+        "known_hosted_usd": math.fsum(row["known_hosted_usd"] for row in known),
         "at_least": any(row["at_least"] for row in known),
         "retired": retired,
         "missing": next((training["missing"] for training in trainings.values() if "missing" in training), None),
@@ -63,14 +67,13 @@ def clear_for_spending(estimated: Json, spending: Spending) -> None:
     if estimated["retired"]:
         advice = "Give --successors, name others with --swap OLD=NEW, or leave their rows out with --only"
         raise EgoqaError("\n".join([*estimated["retired"].values(), advice]))
-    if spending.budget.limit is not None and estimated["usd"] is None:
+    if spending.budget.firm and estimated["usd"] is None:
         row = next(row for row in estimated["rows"] if row["hosted_usd"] is None)
         raise EgoqaError(f"--budget needs prices, and one in the row {row['name']} is unknown; give --prices FILE")
     for remark in estimated["remarks"]:
         spending.watcher.note(remark)
-    spending.ask(estimated["calls"], math.fsum(row["hosted_usd"] or 0.0 for row in estimated["rows"]))
-    if any(row["unpriced"] for row in estimated["rows"]):
-        spending.ask(estimated["calls"], None)
+    unpriced = sum(row["unpriced_calls"] for row in estimated["rows"])
+    spending.expect(estimated["calls"], estimated["known_hosted_usd"], unpriced)
 
 
 def total(amounts: Sequence[float | None]) -> float | None:

@@ -89,7 +89,7 @@ def _amounts(estimate: Json, usd: float | None) -> list[Cell]:
         count(estimate["calls"]),
         count(tokens["input"]),
         count(tokens["output"] + tokens["thinking"]),
-        dollars(usd),
+        dollars(usd, known=estimate["known_hosted_usd"]),
     ]
 
 

@@ -17,5 +17,8 @@ class Watcher:
         pass
 
     def approve(self, calls: int, usd: float | None) -> bool:
-        """Whether to make these calls. Asked before spending over $5, or an unknown amount, without a budget."""
+        """Whether to make these calls. Asked before spending over $5, or an unknown amount, without a budget.
+
+        A yes allows the estimate and a quarter more, or $5 more if that is larger.
+        """
         return False

@@ -60,12 +60,12 @@ def clear_for_spending(
     """Raises unless these calls can be made and stored, and the user agrees to what they are estimated to cost."""
     models = list(dict.fromkeys(model for model, _ in misses))
     unpriced = [model for model in models if not model.provider.local and not prices.knows(model.name)]
-    if unpriced and spending.budget.limit is not None:
+    if unpriced and spending.budget.firm:
         raise EgoqaError(f"--budget needs a price, and that of {unpriced[0].name} is unknown; give --prices FILE")
     check_media([job for _, job in misses], plan, spending.watcher)
     for model in models:
         model.store.require_writable()
         model.require_reachable()
     costs = [prices.cost(model.name, estimate) for (model, _), estimate in zip(misses, estimates, strict=True)]
-    known = not any(model.provider.vendor for model in unpriced)
-    spending.expect(len(misses), sum(cost.total for cost in costs if cost) if known else None)
+    unknown = sum(model in unpriced and bool(model.provider.vendor) for model, _ in misses)
+    spending.expect(len(misses), sum(cost.total for cost in costs if cost), unknown)

@@ -17,6 +17,8 @@ def summarize_estimate(dry: DryRun, seen: set[str]) -> Json:
     spending = usage(new.values(), dry.prices)
     models = dict.fromkeys(model for model, _ in dry.misses)
     hosted = [(model, new[job.key]) for model, job in dry.misses if not model.provider.local and job.key in new]
+    billed = usage((call for _, call in hosted), dry.prices)
+    unpriced = [model.name for model, _ in hosted if model.provider.vendor and not dry.prices.knows(model.name)]
     remarks = list(header.remarks)
     if submitted := new.keys() & {key for m in models for key in m.provider.submitted(m.store, m.identity)}:
         remarks.insert(
@@ -31,8 +33,10 @@ def summarize_estimate(dry: DryRun, seen: set[str]) -> Json:
         "cached_calls": sum(call.phase.is_model_call for call in dry.run.calls.values()) - len(new),
         "new_calls": len(new),
         "new_usd": spending["usd"],
-        "hosted_usd": dry.prices.total((call.model, call.response) for _, call in hosted),
-        "unpriced": sorted({m.name for m, _ in hosted if m.provider.vendor and not dry.prices.knows(m.name)}),
+        "hosted_usd": billed["usd"],
+        "known_hosted_usd": billed["known_usd"],
+        "unpriced": sorted(set(unpriced)),
+        "unpriced_calls": len(unpriced),
         "at_least": not dry.saw_every_call,
         "seed_matters": seed_matters(dry.run),
         "evidence": evidence(dry.run),

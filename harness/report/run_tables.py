@@ -97,7 +97,7 @@ def usage_tables(summary: Json, estimated: bool = False) -> list[Table]:
         notes.append(f"Peak memory of the model: {memory(summary['peak_memory']).text}.")
     if summary.get("devices"):
         notes.append(f"Ran on {' and '.join(summary['devices'])}.")
-    priced = any(part["usd"] for _, part in parts)
+    priced = any(part["known_usd"] for _, part in parts)
     columns = ["Part", "Calls", *map(str.title, TOKEN_KINDS), *([] if estimated else ["Time"])]
     title = "Estimated {} by phase and by domain" if estimated else "{} by phase and by domain"
     title += " (at least)" if summary.get("at_least") else ""
@@ -105,17 +105,18 @@ def usage_tables(summary: Json, estimated: bool = False) -> list[Table]:
         Table(title.format("tokens").capitalize(), columns, tokens, notes + ([] if priced else summary["prices"]))
     ]
     if priced:
-        largest = max(part["usd"] or 0.0 for _, part in parts)
-        rows: list[_Row] = [[name, *(dollars(amount, largest) for amount in _amounts(part))] for name, part in parts]
+        largest = max(part["known_usd"] for _, part in parts)
+        rows: list[_Row] = [[name, *_amounts(part, largest)] for name, part in parts]
         about = "Create and Store are for context caches. Saved is what caching saved, after both."
         columns = ["Part", *_COSTS.values(), "Total", "Saved"]
         tables.append(Table(title.format("dollars").capitalize(), columns, rows, [about, *summary["prices"]]))
     return tables
 
 
-def _amounts(part: Json) -> list[float | None]:
+def _amounts(part: Json, largest: float) -> list[Cell]:
     cost = part["cost"] or {}
-    return [*map(cost.get, _COSTS), part["usd"], cost.get("saving")]
+    total = dollars(part["usd"], largest, part["known_usd"])
+    return [*(dollars(cost.get(kind), largest) for kind in _COSTS), total, dollars(cost.get("saving"), largest)]
 
 
 def _parts(summary: Json) -> list[tuple[str, Json]]:

@@ -70,10 +70,13 @@ def span(bounds: Sequence[float] | None, share: bool = True) -> str:
     return f"{points(low)} to {percent(high).text}" if share else f"{number(low).text} to {number(high).text}"
 
 
-def dollars(value: float | None, beside: float | None = None) -> Cell:
-    """Small amounts get four decimals. Those in one table get the same number, by the largest that is `beside` them."""
+def dollars(value: float | None, beside: float | None = None, known: float = 0.0) -> Cell:
+    """Small amounts get four decimals. Those in one table get the same number, by the largest that is `beside` them.
+
+    Of an unknown amount, a part may be `known`.
+    """
     if value is None:
-        return Cell(None, "unknown")
+        return Cell(None, f"{dollars(known, beside).text} + unknown" if known else "unknown")
     scale = abs(value) if beside is None else beside
     return Cell(
         value, f"{'-' if value < 0 else ''}${abs(value):,.{4 if 0 < scale < 0.1 else 3 if 0 < scale < 1 else 2}f}"

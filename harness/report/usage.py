@@ -68,11 +68,12 @@ def _totals(priced: Sequence[_Priced]) -> Json:
     usages = [usage for response in responses for usage in (response.usage, *(response.retried or ()))]
     reported = all(usage.reported for usage in usages)
     costs = [cost for _, cost in priced if cost]
-    known = len(costs) == len(priced)
+    known, usd = len(costs) == len(priced), math.fsum(cost.total for cost in costs)
     return {
         "calls": len(priced),
         "tokens": {kind: sum(getattr(u, kind) for u in usages) if reported else None for kind in TOKEN_KINDS},
-        "usd": math.fsum(cost.total for cost in costs) if known else None,
+        "usd": usd if known else None,
+        "known_usd": usd,
         "cost": {f.name: math.fsum(getattr(cost, f.name) for cost in costs) for f in fields(Cost)} if known else None,
         "seconds": math.fsum(response.latency for response in responses),
         "peak_memory": max((r.peak_memory for r in responses if r.peak_memory), default=None),

@@ -73,10 +73,11 @@ def test_text_from_datasets_and_servers_prints_as_text(options, data, server, eg
 
 def test_a_costly_run_asks_first_in_a_terminal(options, server):
     Path("prices.json").write_text("\ufeff" + json.dumps({"openai/stand-in": {"input": 1e5, "output": 0}}))
+    server.image_tokens = 4  # as estimated, since a yes allows only a little more than the estimate
     arguments = command("run", "egocross", *flags(options), "--prices", "prices.json", "--limit")
     output, status = in_terminal([*arguments, "2"], "n\n")
     assert ("2 new calls will cost about $" in output, status, server.calls) == (True, 1, 0)
-    assert in_terminal([*arguments, "2"], "y\n")[1] == 0
+    assert "and are stopped at $" in output and in_terminal([*arguments, "2"], "y\n")[1] == 0
     for more in (["4", "--yes"], ["6", "--budget", "9999"]):
         assert "Go on?" not in in_terminal([*arguments, *more])[0]
     assert server.calls == 6

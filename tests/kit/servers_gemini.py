@@ -59,6 +59,7 @@ class GeminiServer(Server):
         self.scale = 1  # multiplies the count of every image
         self.thoughts = 50  # tokens that the model thinks, unless the limit cuts it off
         self.minimum = 4096
+        self.takes_model_turn_first = True  # behind a cache. Whether the service does is not known
         self.longest_ttl = 86400.0
         self.caches: dict[str, Json] = {}  # those not deleted
         self.made: list[Json] = []
@@ -106,6 +107,8 @@ class GeminiServer(Server):
                 return error(400, "CachedContent can not be used with a request setting system_instruction")
             if (cache := self._live(name)) is None:
                 return error(403, _NO_CACHE)
+            if body["contents"][0]["role"] == "model" and not self.takes_model_turn_first:
+                return error(400, "Please ensure that multiturn requests alternate between user and model.")
             contents = _joined(cache["body"]["contents"], body["contents"])
             body, cached = body | cache["body"] | {"contents": contents}, cache["tokens"]
         limit = body.get("generationConfig", {}).get("maxOutputTokens", 65536)
@@ -125,6 +128,8 @@ class GeminiServer(Server):
         body.setdefault("contents", [])
         if version == "v1" or re.search("gemini-4|image", body["model"]):
             return error(404, f"{body['model']} is not supported for createCachedContent in API version {version}")
+        if body["contents"] and body["contents"][-1]["role"] == "model":
+            return error(400, "Requests ending with a model turn are not supported.")
         if (tokens := self.tokens(body)) < self.minimum:
             return error(400, f"Cached content is too small. total_token_count={tokens}")
         if len(call.data) > (10_000_000 if version == "v1beta1" else 100_000_000) or self._missing_file(body):

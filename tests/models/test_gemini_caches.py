@@ -105,12 +105,52 @@ def test_a_cache_that_cannot_be_made_is_done_without(bench, server, faults):
     assert "without a context cache" in outcome.notices[0]
 
 
+def test_no_cache_ends_on_a_model_turn_that_a_system_message_follows(bench, server):
+    prefix = say("user", *[bench.image()] * 5, "Which?"), say("assistant", "A"), say("system", "Be brief.")
+    outcome = bench.complete(server, [bench.job(*prefix, say("user", label), shared=3, label=label) for label in "abc"])
+    assert (len(outcome.responses), outcome.notices, server.requests["create_cache"]) == (3, [], 0)
+
+
+@pytest.mark.parametrize("batch", [False, True])
+def test_requests_that_are_refused_behind_a_cache_go_without_it(bench, server, batch):
+    jobs = [job for group in "abcdef" for job in bench.jobs(20, group, support=5)]
+    plain = bench.complete(server, jobs, context_cache=False)
+    server.takes_model_turn_first = False
+    outcome = bench.complete(server, jobs, batch=batch, concurrency=1, limit=50.0)
+    assert (texts(outcome), outcome.total("cached"), server.caches) == (texts(plain), 0, {})
+    assert len(server.made) == (6 if batch else 3)
+    assert any("without a context cache" in notice and "alternate" in notice for notice in outcome.notices)
+    created = outcome.total("cache_created") + sum(billed.usage.cache_created for billed in bench.unanswered)
+    assert created == sum(cache["tokens"] for cache in server.made)
+
+
+@pytest.mark.parametrize("batch", [False, True])
+def test_going_without_a_cache_keeps_to_the_budget(bench, server, batch):
+    server.takes_model_turn_first = False
+    outcome = bench.complete(server, bench.jobs(80, support=20, max_tokens=100), batch=batch, limit=1.0)
+    assert "budget" in outcome.stopped and not outcome.failures and server.made
+    assert 0.7 < outcome.dollars <= bench.budget.spent + 1e-9 and bench.budget.spent <= 1.0
+
+
+def test_a_request_that_is_refused_anyway_leaves_the_cache_to_the_others(bench, server):
+    server.fault = lambda number, body: error(400, "Bad frame") if "Question 0?" in str(body) else None
+    outcome = bench.complete(server, bench.jobs(6, support=5))
+    assert (list(outcome.failures), outcome.notices) == (["0"], [])
+    assert outcome.total("cached") == 5 * server.made[0]["tokens"]
+
+
 def test_media_resolution_reaches_the_cached_frames(bench, server):
     jobs = bench.jobs(3, support=20, media_resolution="low")
     assert bench.complete(server, jobs).total("cached") // 3 // 280 == 20
     server.scale = 4  # as if it had been ignored
     outcome = bench.complete(server, jobs)
     assert outcome.total("cached") == 0 and "--media-resolution" in outcome.notices[0] and not server.caches
+
+
+def test_a_batchs_cache_that_is_given_up_is_still_billed(bench, server):
+    server.scale = 4  # as if --media-resolution had been ignored
+    assert bench.complete(server, bench.jobs(30, support=20, media_resolution="low"), batch=True).total("cached") == 0
+    assert [billed.usage.cache_created for billed in bench.unanswered] == [server.made[0]["tokens"]]
 
 
 def test_vertex_gets_no_cache_over_its_size_limit(bench, server):

@@ -98,8 +98,9 @@ def test_caching_and_batches_change_neither_keys_nor_replayed_tables(egoqa, data
     monkeypatch.setenv("GEMINI_API_KEY", KEY)
     with GeminiServer(key=KEY) as server:
         monkeypatch.setenv("GOOGLE_GEMINI_BASE_URL", server.url)
-        server.fault = lambda number, body: error(400, f"Bad request with {KEY}") if number == 12 else None
-        failed = egoqa(*command(server, data, "run"), status=1)
+        # Twice, as a request that is refused behind a context cache is sent again without.
+        server.fault = lambda number, body: error(400, f"Bad request with {KEY}") if number in (12, 13) else None
+        failed = egoqa(*command(server, data, "run", "--concurrency", 1), status=1)
         written = [path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()]
         assert any(b"Bad request with [hidden]" in text for text in written)
         assert not any(KEY.encode() in text for text in [*written, failed.output.encode()])

@@ -15,7 +15,7 @@ from egoqa.harness.models.gemini.leases import Leases
 from egoqa.harness.models.gemini.model import GeminiModel, VertexModel
 from egoqa.harness.models.hosted.backend import HostedBackend, Send
 from egoqa.harness.models.hosted.content import JPEG
-from egoqa.harness.models.hosted.faults import named
+from egoqa.harness.models.hosted.faults import Fault, named
 from egoqa.harness.models.hosted.sharing import Round, Share
 
 
@@ -64,9 +64,17 @@ class GeminiBackend(HostedBackend):
         return super().finish(job, self._caches.charged(response, self.round.shares[job.key]))
 
     def attempt(self, job: Job, share: Share, timeout: float) -> Response:
-        worst = self.meter.worst(self.provider.size(job.request), self.provider.output_limit(job.request.decoding))
-        with self._caches.use(job, share, worst) as cache:
-            return self.paid(job, lambda: self.prepare(job, share, timeout, cache))
+        held = self.meter.held(self.provider.size(job.request), self.provider.output_limit(job.request.decoding))
+        with self._caches.use(job, share, held) as cache:
+            try:
+                return self.paid(job, lambda: self.prepare(job, share, timeout, cache))
+            except Fault as fault:
+                if not (cache and fault.invalid):
+                    raise
+                # Only if the request is taken by itself is the cache to blame.
+                response = super().attempt(job, share, timeout)
+                self._caches.refused(share, fault)
+                return response
 
     def prepare(self, job: Job, share: Share, timeout: float, cache: str | None = None) -> Send:
         system, turns = self._writer.prompt(job, share, cached=bool(cache))
@@ -96,7 +104,7 @@ class GeminiBackend(HostedBackend):
     def batch_service(self) -> GeminiBatches | None:
         if isinstance(self.provider, VertexModel):
             return None
-        caches = GeminiBatchCaches(self._leases, self.retrier, self._without_cache)
+        caches = GeminiBatchCaches(self._leases, self.retrier, self.charges, self._without_cache)
         return GeminiBatches(self._client, self.spec.name, self._writer, caches)
 
     def _without_cache(self, why: object) -> None:

@@ -19,20 +19,22 @@ from egoqa.harness.models.gemini.client import faults
 from egoqa.harness.models.gemini.leases import Lease, Leases
 from egoqa.harness.models.hosted.batch_notes import Ticket
 from egoqa.harness.models.hosted.batch_service import BatchCaches, BatchService, Status
+from egoqa.harness.models.hosted.charges import Charges
 from egoqa.harness.models.hosted.faults import Fault, Kind, error_text, named, says_cache_gone
 from egoqa.harness.models.hosted.meter import Unaffordable
 from egoqa.harness.models.hosted.retry import Retrier
 from egoqa.harness.models.hosted.sharing import BATCH_HOURS, Share
 
 _ENDED = ("succeeded", "partially succeeded", "failed", "cancelled", "expired")
+_INVALID = (3, 9, 400)  # gRPC's two codes for what HTTP calls 400
 _LIFETIME = BATCH_HOURS * 3600
 
 
 class GeminiBatchCaches(BatchCaches):
     """They outlive the process with their job, and are renewed only while one waits for it."""
 
-    def __init__(self, leases: Leases, retrier: Retrier, without: Callable[[object], None]) -> None:
-        self._leases, self._retrier, self._without = leases, retrier, without
+    def __init__(self, leases: Leases, retrier: Retrier, charges: Charges, without: Callable[[object], None]) -> None:
+        self._leases, self._retrier, self._charges, self._without = leases, retrier, charges, without
 
     def worst(self, share: Share) -> float | None:
         return self._leases.worst(share.context.size, _LIFETIME) if share.context else None
@@ -47,6 +49,7 @@ class GeminiBatchCaches(BatchCaches):
         except Fault as fault:
             if fault.kind is Kind.UNREACHABLE:
                 raise
+            self._charges.unanswered(fault.usage or Usage())
             self._without(fault)
             return None
         keys, latest = [job.key for job in group], lease.start + share.hours * 3600
@@ -114,8 +117,9 @@ class GeminiBatches(BatchService):
     def read(self, row: Json, decoding: Decoding) -> Response:
         if "response" in row:
             return wire.read(row["response"], decoding)
-        text = error_text(row.get("error") or row.get("status") or row)
-        raise Fault(Kind.CACHE_GONE if says_cache_gone(text) else Kind.REFUSED, text)
+        text = error_text(problem := row.get("error") or row.get("status") or row)
+        status = 400 if isinstance(problem, dict) and problem.get("code") in _INVALID else None
+        raise Fault(Kind.CACHE_GONE if says_cache_gone(text) else Kind.REFUSED, text, status=status)
 
     def discard(self, file: str) -> None:
         with faults():

@@ -19,7 +19,7 @@ from egoqa.harness.models.hosted.sharing import Round, Share
 
 LIFETIME = 300.0  # all that a killed run can leave to pay
 _TICK = 0.1
-_MOST_SETBACKS = 3  # failed creations, or caches that were gone before their first use
+_MOST_SETBACKS = 3  # failed creations, or caches that were gone or refused before their first use
 _CLOSING = 5.0
 
 
@@ -44,6 +44,7 @@ class ContextCaches:
         self._entries: dict[Cut, _Entry] = {}
         self._closed = threading.Event()
         self._keeper: threading.Thread | None = None
+        self._refusals = 0  # caches in a row behind which the service took no request
         self._owing = threading.Lock()
         self._owed: dict[Cut, Usage] = {}  # charges that no response has carried yet
 
@@ -70,8 +71,17 @@ class ContextCaches:
                 self._lost(entry, name)
                 raise Fault(Kind.CACHE_GONE, str(fault)) from None
             raise
-        if entry and name:
-            entry.used = True
+        if entry and name and entry.lease:
+            entry.used, self._refusals = True, 0
+
+    def refused(self, share: Share, fault: Fault) -> None:
+        """The service has taken a request only without this cache. Unless another call has used it, give it up."""
+        if share.context and (entry := self._entries.get(share.context)):
+            with entry.lock:
+                if entry.lease and not entry.used:
+                    entry.setbacks, self._refusals = _MOST_SETBACKS, self._refusals + 1
+                    self._release(entry)
+                    self._without(fault)
 
     def ended(self, share: Share) -> None:
         if share.context and (entry := self._entries.get(share.context)):
@@ -116,7 +126,8 @@ class ContextCaches:
                 raise Cancelled
             if entry.lease and (entry.lease.closed or entry.lease.end <= time.time()):
                 self._release(entry)
-            if entry.lease is None and entry.setbacks < _MOST_SETBACKS and (entry.left > 1 or entry.lasting):
+            hopeful = max(entry.setbacks, self._refusals) < _MOST_SETBACKS
+            if entry.lease is None and hopeful and (entry.left > 1 or entry.lasting):
                 self._make(entry, job, share, spare)
             return entry.lease.name if entry.lease else None
 

@@ -37,7 +37,8 @@ class HostedBackend(Backend):
         self.provider, self.spec, self.context = provider, provider.spec, context
         self.scrubber = Scrubber((key, *provider.endpoint.secrets))
         self.retrier = Retrier(self.spec.rpm, context.notify)
-        self.meter = Meter(context.budget, context.prices, str(self.spec))
+        documented = provider.at_vendor and bool(provider.facts.context)
+        self.meter = Meter(context.budget, context.prices, str(self.spec), documented)
         self.charges = Charges(str(self.spec), context)
         self.planner = provider.planner(context.prices)
         self.encoder = Encoder(provider, self._uploaded, context.frames)
@@ -57,6 +58,7 @@ class HostedBackend(Backend):
 
     def complete(self, jobs: Sequence[Job]) -> Generator[list[Result], None, None]:
         self.retrier.renew()
+        self.meter.begin_round()
         try:
             if self.meter.limited:
                 self.meter.price()
@@ -148,8 +150,8 @@ class HostedBackend(Backend):
 
     def _measure(self, jobs: Sequence[Job]) -> None:
         """Where a first call might not fit the budget if frames cost far more than we think, one frame goes ahead."""
-        if self.provider.at_vendor and self.provider.facts.context:
-            return  # the vendor documents its counts
+        if self.meter.documented:
+            return
         largest: dict[int, tuple[RequestSize, Job]] = {}
         for job in jobs:
             size = self.provider.size(job.request)

@@ -18,7 +18,7 @@ from egoqa.harness.core.plural import counted
 from egoqa.harness.models.base import Context, Job, Result
 from egoqa.harness.models.hosted import batch_plan
 from egoqa.harness.models.hosted.batch_notes import Notes, Ticket
-from egoqa.harness.models.hosted.batch_results import BatchResults, payer
+from egoqa.harness.models.hosted.batch_results import BatchResults, Outcomes, RefusedBehindCache, payer
 from egoqa.harness.models.hosted.batch_service import BatchService, Status
 from egoqa.harness.models.hosted.call_queue import by_prefix
 from egoqa.harness.models.hosted.charges import Charges
@@ -58,6 +58,7 @@ class Batches:
         self._results = BatchResults(service, provider, retrier, meter, charges, scrubber, self._shared)
         self._wanted: dict[str, Job] = {}
         self._open: dict[str, Ticket] = {}
+        self._uncached: set[str] = set()  # the keys of rows that go without a context cache
         self._ahead: dict[str, int] = {}  # by ticket, the tokens that we had queued when it was submitted
 
     def run(self, jobs: Sequence[Job]) -> Results[list[Job]]:
@@ -78,7 +79,7 @@ class Batches:
                 names = ", ".join(str(ticket.name) for ticket in self._open.values())
                 self._context.notify(f"Batch {names} is left at the service. The same command collects it.")
         if left := [job for job in self._wanted.values() if self._provider.batched(job)]:
-            cheapest = min(batch_plan.worst(job, self._provider, self._meter) for job in left)
+            cheapest = min(batch_plan.held(job, self._provider, self._meter) for job in left)
             raise over_budget(self._meter.budget, len(left), cheapest)
         return list(self._wanted.values())
 
@@ -107,14 +108,18 @@ class Batches:
         largest = min(queue, self._provider.facts.batch_tokens or math.inf)
         parcels = batch_plan.plan(new, self._shared(new), self._service, self._provider, self._meter, largest)
         if parcels and (later := len(new) - sum(len(parcel.jobs) for parcel in parcels)):
-            self._context.notify(f"To hold the budget, a later batch takes {counted(later, 'call')}.")
+            budget = self._meter.budget
+            why = "To hold the budget" if budget.firm else f"To stay within ${budget.limit:,.2f} without --yes"
+            self._context.notify(f"{why}, a later batch takes {counted(later, 'call')}.")
         for parcel in parcels:
             if self._open and self._queued() + parcel.tokens > queue:
                 return
             self._submit(parcel.jobs)
 
     def _shared(self, jobs: Sequence[Job]) -> Round:
-        return self._provider.planner(self._context.prices).plan(jobs, batch=True)
+        plan = self._provider.planner(self._context.prices).plan(jobs, batch=True)
+        plain = {key: replace(plan.shares[key], context=None, least=0) for key in plan.shares.keys() & self._uncached}
+        return replace(plan, shares=plan.shares | plain)
 
     def _tokens(self, ticket: Ticket) -> int:
         return sum(self._provider.size(self._wanted[key].request).tokens for key in ticket.keys if key in self._wanted)
@@ -150,7 +155,7 @@ class Batches:
         )
 
     def _hold(self, ticket: Ticket, jobs: Sequence[Job]) -> None:
-        worst = sum(batch_plan.worst(job, self._provider, self._meter) for job in jobs)
+        worst = sum(batch_plan.held(job, self._provider, self._meter) for job in jobs)
         self._meter.budget.charge(worst)
         self._open[ticket.token] = replace(ticket, worst=worst)
 
@@ -184,9 +189,9 @@ class Batches:
         """Making a cache shows how the server counts, which can raise the worst case since the plan was made."""
         kept, held = [], 0.0
         for job in jobs:
-            if self._meter.budget.fits(held + (amount := batch_plan.worst(job, self._provider, self._meter))):
+            if batch_plan.fits(job, self._provider, self._meter, held):
                 kept.append(job)
-                held += amount
+                held += batch_plan.held(job, self._provider, self._meter)
         return kept
 
     def _upload(self, jobs: list[Job], shared: Round, caches: dict[str, str], token: str) -> tuple[str, list[Job]]:
@@ -273,7 +278,8 @@ class Batches:
 
     def _collect(self, ticket: Ticket, status: Status) -> Results[None]:
         outcomes = self._results.outcomes(ticket, status, self._wanted)
-        jobs = [self._wanted.pop(key) for key in ticket.keys if key in self._wanted]
+        again = self._refused_behind_caches(ticket, outcomes)
+        jobs = [self._wanted.pop(key) for key in ticket.keys if key in self._wanted and key not in again]
         yield self._results.billed(ticket, jobs, outcomes)
         del self._open[ticket.token]
         # A run of fewer questions leaves the other answers for a later one.
@@ -284,6 +290,16 @@ class Batches:
             self._notes.put(replace(ticket, keys=left, caches=caches))
         else:
             self._clear(ticket, unanswered=not any(isinstance(one, Response) for one in outcomes.values()))
+
+    def _refused_behind_caches(self, ticket: Ticket, outcomes: Outcomes) -> set[str]:
+        """The rows to submit again without a cache. If no cache was of any use, later jobs get none either."""
+        refused = {key: outcome for key, outcome in outcomes.items() if isinstance(outcome, RefusedBehindCache)}
+        if refused:
+            used = any(isinstance(outcomes.get(key), Response) for cache in ticket.caches for key in cache["keys"])
+            self._uncached.update(refused if used else self._wanted)
+            cause = next(iter(refused.values())).message
+            self._context.notify(f"Submitting {counted(len(refused), 'call')} again without a context cache: {cause}")
+        return set(refused)
 
     def _end(self, caches: list[Json], unanswered: bool) -> None:
         """`unanswered` caches have no reply to carry their charges."""

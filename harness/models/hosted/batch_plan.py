@@ -20,36 +20,40 @@ class Parcel:
     tokens: int = 0
 
 
-def worst(job: Job, provider: Hosted, meter: Meter) -> float:
-    return meter.worst(provider.size(job.request), provider.output_limit(job.request.decoding), batch=True)
+def held(job: Job, provider: Hosted, meter: Meter) -> float:
+    return meter.held(provider.size(job.request), provider.output_limit(job.request.decoding), batch=True)
+
+
+def fits(job: Job, provider: Hosted, meter: Meter, before: float) -> bool:
+    return meter.affords(provider.size(job.request), provider.output_limit(job.request.decoding), before)
 
 
 def plan(
     jobs: Sequence[Job], shared: Round, service: BatchService, provider: Hosted, meter: Meter, most_tokens: float
 ) -> list[Parcel]:
-    """What the budget allows now. The rest must wait until these have cost less than their worst case."""
+    """What the budget allows now. The rest must wait until these have cost less than they hold."""
     unmeasured = [job for job in jobs if not meter.measured(provider.size(job.request))]
-    if unmeasured and not meter.budget.fits(_AMPLE * sum(worst(job, provider, meter) for job in jobs)):
-        trial = min(unmeasured, key=lambda job: worst(job, provider, meter))
-        if meter.budget.fits(worst(trial, provider, meter)):
+    if unmeasured and not meter.budget.fits(_AMPLE * sum(held(job, provider, meter) for job in jobs)):
+        trial = min(unmeasured, key=lambda job: held(job, provider, meter))
+        if meter.budget.fits(held(trial, provider, meter)):
             return [Parcel([trial])]
         jobs = [job for job in jobs if meter.measured(provider.size(job.request))]
-    parcels, held = [Parcel()], 0.0
+    parcels, total = [Parcel()], 0.0
     for group in by_prefix(jobs, shared):
         share = shared.shares[group[0].key]
         cache = service.caches.worst(share)
-        if cache is not None and not meter.budget.fits(held + cache + worst(group[0], provider, meter)):
+        if cache is not None and not meter.budget.fits(total + cache + held(group[0], provider, meter)):
             cache = None
-        held += cache or 0.0
+        total += cache or 0.0
         spared = share.context.size.bytes if share.context and cache is not None else 0
         # A prefix whose calls are in two jobs is paid for twice.
         together = sum(provider.size(job.request).tokens for job in group)
         if share.longest and together <= most_tokens < parcels[-1].tokens + together:
             parcels.append(Parcel())
         for job in group:
-            if not meter.budget.fits(held + (amount := worst(job, provider, meter))):
+            if not fits(job, provider, meter, total):
                 continue
-            held += amount
+            total += held(job, provider, meter)
             size, last = provider.size(job.request), parcels[-1]
             too_heavy = last.bytes + size.bytes - spared > service.file_bytes
             if too_heavy or len(last.jobs) >= service.file_rows or last.tokens + size.tokens > most_tokens:

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from egoqa.cache.keys import Json
 from egoqa.harness.core.chat import Decoding, Response
 from egoqa.harness.models.base import Failure, Job, Result
-from egoqa.harness.models.hosted import batch_plan
 from egoqa.harness.models.hosted.batch_notes import Ticket
 from egoqa.harness.models.hosted.batch_service import BatchService, Status
 from egoqa.harness.models.hosted.charges import Charges, with_cache_charges
@@ -18,6 +17,10 @@ from egoqa.harness.models.hosted.secrets import Scrubber
 from egoqa.harness.models.hosted.sharing import Round
 
 Outcomes = dict[str, Response | Failure]
+
+
+class RefusedBehindCache(Failure):
+    """A row that the service may take without its context cache."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,8 @@ class BatchResults:
             if fault.usage and job:
                 self.charges.unanswered(fault.usage, batch=True)
                 self.meter.budget.charge(self.meter.cost(fault.usage, batch=True) or 0.0)
+            if fault.invalid and job and any(job.key in cache["keys"] for cache in ticket.caches):
+                return RefusedBehindCache(self.scrubber.message(fault))
             lost = "; run again and let it wait, or use --no-context-cache" if fault.kind is Kind.CACHE_GONE else ""
             return Failure(f"batch {ticket.name}: {self.scrubber.message(fault)}{lost}")
 
@@ -83,8 +88,8 @@ class BatchResults:
         for job, outcome in results:
             if isinstance(outcome, Response):
                 cost = self.meter.cost(outcome.usage, batch=True, day=outcome.date[:10])
-                spent += batch_plan.worst(job, self.provider, self.meter) if cost is None else cost
-                self.meter.learn(self.provider.size(job.request), outcome.usage)
+                self.meter.learn(size := self.provider.size(job.request), outcome.usage)
+                spent += self.meter.spent(size, self.provider.output_limit(job.request.decoding), cost, batch=True)
         self.meter.budget.charge(spent - ticket.worst)
 
 

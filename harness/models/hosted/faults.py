@@ -49,6 +49,11 @@ class Fault(Exception):
         return self.kind in (Kind.LOST, Kind.TIMEOUT, Kind.NO_ANSWER)
 
     @property
+    def invalid(self) -> bool:
+        """The server has found fault with the request's content or form."""
+        return self.status == 400 and self.kind is not Kind.CACHE_GONE
+
+    @property
     def bad_key(self) -> bool:
         return str(self).startswith(_KEY_REFUSED)
 

@@ -16,6 +16,7 @@ from egoqa.harness.models.hosted.retry import Cancelled
 from egoqa.harness.models.hosted.secrets import Scrubber
 from egoqa.harness.models.hosted.signals import deferred_signals
 from egoqa.harness.money.budget import Budget
+from egoqa.harness.money.spending import GO_ON
 
 RESUME = "Finished calls are kept, and the same command resumes the run."
 BYTES_IN_FLIGHT = 96 << 20  # the SDKs hold several copies of each request
@@ -32,6 +33,11 @@ def stopped(model: object, cause: str) -> Stopped:
 
 
 def over_budget(budget: Budget, left: int, cheapest: float) -> Stopped:
+    if not budget.firm:
+        return Stopped(
+            f"${budget.spent:,.2f} is spent, and the {counted(left, 'call')} left would cost more than remains of the "
+            f"${budget.limit:,.2f} that this command may spend. {RESUME} {GO_ON} or --budget USD"
+        )
     return Stopped(
         f"the budget of ${budget.limit:g} is reached: up to ${budget.spent:.4f} is spent, and the cheapest of the "
         f"{counted(left, 'call')} left could cost ${cheapest:.4f} (for answers, --max-tokens lowers that). "

@@ -18,11 +18,12 @@ class Cut:
     end: Position = field(compare=False)  # of the first part that is not in it
     size: RequestSize = field(compare=False)
     after_frames: bool = field(compare=False)
+    after_model: bool = field(compare=False)  # its last turn, the system's aside, is the model's
 
 
 class Cutter:
     def __init__(self, sizer: RequestSizer, ends_with_user: bool) -> None:
-        """Some services can mark only a user's or system's part as a prefix's end."""
+        """Some services take no prefix that ends on a turn of the model."""
         self._sizer, self._ends_with_user = sizer, ends_with_user
         self._heads: dict[str, Message | None] = {}
 
@@ -34,14 +35,16 @@ class Cutter:
             shared -= 1
         # The services keep a prefix apart for each of these settings.
         name, size, cuts = f"{decoding.media_resolution} {decoding.thinking}", RequestSize(), []
+        after_model = False
         for number, message in enumerate(messages):
+            after_model = after_model if message.role == "system" else message.role == "assistant"
             head = self._head(message)
             if head and head is not message:
                 head_size = size + self._sizer.weigh([head], decoding)
-                cuts.append(Cut(_joined(name, head), (number, len(head.parts)), head_size, True))
+                cuts.append(Cut(_joined(name, head), (number, len(head.parts)), head_size, True, after_model))
             name, size = _joined(name, message), size + self._sizer.weigh([message], decoding)
             if number + 1 == shared or (head is message and number + 1 < len(messages)):
-                cuts.append(Cut(name, (number + 1, 0), size, head is message))
+                cuts.append(Cut(name, (number + 1, 0), size, head is message, after_model))
         return cuts
 
     def _head(self, message: Message) -> Message | None:

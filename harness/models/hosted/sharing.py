@@ -54,7 +54,7 @@ class Planner:
     def __init__(self, spec: ModelSpec, facts: ModelFacts, sizer: RequestSizer, price: Price | None) -> None:
         self._spec, self._facts, self._price = spec, facts, price
         self._kind = facts.cache if spec.context_cache else "automatic"
-        self._cutter = Cutter(sizer, ends_with_user=facts.cache == "breakpoint")
+        self._cutter = Cutter(sizer, ends_with_user=facts.cache in ("breakpoint", "context"))
         self._clock = 0.0  # seconds, by the rounds' likely lengths
         self._last_use: dict[Cut, float] = {}
         self._asked: set[Cut] = set()  # earlier calls, up to their last frame
@@ -140,7 +140,7 @@ class Planner:
         if self._facts.thinking_budget and request.decoding.media_resolution:  # Gemini 2.5's caches take no resolution
             return None
         last_system = max((n for n, message in enumerate(request.messages) if message.role == "system"), default=-1)
-        chain = [cut for cut in chain if cut.end[0] > last_system and not self._obstacle(cut)]
+        chain = [cut for cut in chain if cut.end[0] > last_system and not cut.after_model and not self._obstacle(cut)]
         best = Share(context=_longest_in(chain, warm))
         for cut in _forks(_after(best.context, chain), users, 2):
             if self._pays(cut, best.context, users[cut], batch):

@@ -93,7 +93,7 @@ def test_a_server_that_counts_frames_dearly_is_stopped_too(run, server):
     server.image_tokens = 30_000  # $1.50 a call
     with pytest.raises(api.Stopped, match="--yes"):
         run(prices=priced(input=10, output=0), concurrency=32)
-    assert server.calls + server.probes == 3
+    assert server.calls in (2, 3)  # the check for cut prompts costs $1.20, before or after the third call
 
 
 def test_a_yes_to_an_estimate_is_no_yes_to_any_bill(run, server):

@@ -49,6 +49,7 @@ class ModelFacts:
     thinking_budget: bool = False  # takes a number of tokens in place of a level
     resolutions: tuple[Resolution, ...] = ("low", "medium", "high")
     logprobs: bool = True
+    top_logprobs: Count = 20  # how many of the likeliest tokens it lists
     flex: bool = False
     calls_at_once: Count | None = None  # further calls would only wait at the server, and time out
     remark: str | None = None  # for each run, after the model's name

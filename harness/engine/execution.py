@@ -82,6 +82,7 @@ class Execution:
         knew, note = bool(model.weights.known), self.models.watcher.note
         if model.confirmed and not model.weights.confirm():
             note(f"{model.name} does not answer now, so the replies of its last known weights are used.")
+        self.models.spending.budget.charge(self.dry.prices.total((model.name, one) for one in model.unanswered) or 0.0)
         calls = (call for call in self.dry.run.calls.values() if not isinstance(call.response, StandIn))
         if model.weights.known and not knew and any(call.model == model.name for call in calls):
             model.weights.save()
@@ -149,7 +150,7 @@ class Execution:
             f"Reading the replies again changed {counted(len(changed), 'record')}, first question {changed[0]}."
         )
         plugins = run.header.plugins
-        return replace(run, header=replace(run.header, plugins=plugins | module_digests(plugins)))
+        return replace(run, header=replace(run.header, plugins=plugins | module_digests(plugins)), as_saved=self.saved)
 
     def _final(self, run: Run) -> Run:
         finished = all(record.was_asked for record in run.records)

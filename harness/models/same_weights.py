@@ -15,7 +15,7 @@ from egoqa.harness.runs.record import Imprint
 
 # Mean differences of log-probabilities. docs/hosted-models.md has the measurements.
 _ROUNDING = 0.01
-_UNDER_LOAD = 0.3  # our own calls are in flight during a run
+_UNDER_LOAD = 0.2  # our own calls are in flight during a run
 _NOTHING_IN_COMMON = 1.0
 _TIMES_THE_NOISE = 2
 _MOST_ASKED = 4

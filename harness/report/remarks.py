@@ -41,8 +41,12 @@ def reading_remark(run: Run) -> str | None:
         now = _mean(run.records, measure) if name in measurable else "not measured"
         if (then := _mean(before, measure)) != now:
             sentences.append(f"{measure.label} is {then} as saved, and {now} by today's rules.")
-    read = f"Today's egoqa reads or marks the replies to {counted(len(changed), 'question')} differently."
-    return " ".join([read, *sentences]) if changed or sentences else None
+    if not (changed or sentences):
+        return None
+    if not saved.header.checksums:
+        sentences.append("The run has no checksums, so only an edit that no reply could explain would be noticed.")
+    read = f"Today's rules read or mark the replies to {counted(len(changed), 'question')} differently."
+    return " ".join([read, *sentences] if changed else sentences)
 
 
 def _outcome(record: Record) -> tuple[object, ...]:

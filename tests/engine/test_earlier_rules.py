@@ -64,12 +64,12 @@ def test_replay_gives_both_figures(egoqa):
     found = json.loads(egoqa("replay", f"{FIRST}/choices", "--json").stdout)
     assert (found["accuracy"], found["today"]["accuracy"]) == (5 / 8, 6 / 8)
     printed = " ".join(egoqa("replay", f"{FIRST}/choices").output.split())
-    assert "Accuracy is 62.5% as saved, and 75.0% by today's rules" in printed
+    assert "Accuracy is 62.5% as saved, and 75.0% by today's rules" in printed and "no checksums" in printed
 
 
 def test_a_comparison_reads_all_runs_by_todays_rules_and_says_so(egoqa):
     shutil.copytree(f"{FIRST}/choices", "scored")
-    api.score("scored")
+    assert "62.5% as saved" in " ".join(api.summarize(api.score("scored"))["remarks"])
     old, new = api.compare([f"{FIRST}/choices", "scored"])["runs"]
     assert old["accuracy"] == new["accuracy"] == 6 / 8
     assert "62.5% as saved" in " ".join(old["remarks"]) and "as saved" not in " ".join(new["remarks"])

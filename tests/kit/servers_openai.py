@@ -197,8 +197,8 @@ def _problem(body: Json, azure: bool) -> str | None:
     ]
     if not all(message["content"] for message in body["messages"]):
         return "a message's content is empty"
-    if body.get("top_logprobs", 0) > 20:
-        return "top_logprobs must be at most 20"
+    if body.get("top_logprobs", 0) > (most := 5 if re.match(r"qwen.*-(plus|max|flash)", body["model"]) else 20):
+        return f"top_logprobs must be at most {most}"  # those names are DashScope's
     if body["model"].startswith("gpt-") and (len(images) > 1500 or sum(map(len, images)) > 50_000_000):
         return "the request's images are too large"
     if azure and len(images) > 50:

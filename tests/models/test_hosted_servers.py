@@ -297,3 +297,7 @@ def test_a_check_says_whether_images_usage_and_caching_work(egoqa, monkeypatch, 
         assert found["images"] and found["usage"] and found["caching"] and 0 < found["usd"] < 0.02
         server.reply = lambda body: "I see no image."
         assert "I see no image." in egoqa(*command, status=1).output
+
+
+def test_dashscope_is_asked_for_no_more_log_probabilities_than_it_gives(run):
+    assert run(model="openai/qwen3-vl-plus", answer_by="logprobs", limit=1).records[0].status == "answered"

@@ -1,11 +1,14 @@
 """Replies of two sets of weights are never mixed, whatever the listing says, and equal weights cost nothing."""
 
+import json
 import time
+from pathlib import Path
 
 import pytest
 
 from egoqa import api
 from egoqa.errors import EgoqaError, Stopped
+from egoqa.harness.money.spending import Spending
 from kit.servers_base import DROP, error
 from kit.servers_bench import hurry
 
@@ -164,3 +167,11 @@ def test_a_vendors_model_behind_a_proxy_is_not_asked(run, server):
     for name in ("gpt-6-luna", "claude-sonnet-5-6"):
         assert run(model=f"openai/{name}", limit=1, yes=True).complete
     assert not server.requests["fixed"]
+
+
+def test_the_fixed_prompts_are_billed_where_the_server_has_a_price(run, server):
+    Path("prices.json").write_text(json.dumps({"openai/stand-in": {"input": 1000, "output": 0}}))
+    first = run(limit=1, prices="prices.json")
+    fixed = first.spent.usd - api.summarize(first)["usd"]
+    again = run(limit=1, prices="prices.json", spending=(spending := Spending(100, False, api.Watcher())))
+    assert again.spent.usd == pytest.approx(fixed / 2) == spending.budget.spent > 0

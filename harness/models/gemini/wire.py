@@ -12,7 +12,7 @@ from egoqa.harness.models.base import Job
 from egoqa.harness.models.gemini.model import GeminiModel
 from egoqa.harness.models.hosted.content import JPEG, Encoder, Piece, Turn, Uploaded
 from egoqa.harness.models.hosted.faults import Fault, Kind, answered, count, error_text, gave_up, malformed
-from egoqa.harness.models.hosted.letters import TOP_TOKENS, letter_values
+from egoqa.harness.models.hosted.letters import letter_values
 from egoqa.harness.models.hosted.sharing import Share
 
 Prompt = tuple[types.Content | None, list[types.Content]]
@@ -53,7 +53,7 @@ class Writer:
         if "-image" in name:  # a picture in the reply would be billed at twenty times the rate
             config["responseModalities"] = ["TEXT"]
         if decoding.choices:
-            config |= {"responseLogprobs": True, "logprobs": TOP_TOKENS}
+            config |= {"responseLogprobs": True, "logprobs": self._provider.facts.top_logprobs}
         return {setting: value for setting, value in config.items() if value is not None}
 
 

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 from egoqa.harness.core.chat import Usage
 from egoqa.harness.models.hosted.faults import Fault, Kind
 
-TOP_TOKENS = 20
 NEEDED_BY = "which --answer-by logprobs and the methods verify, pairwise and similar need"
 
 

@@ -15,7 +15,9 @@ SMALLEST_CUT = 1024  # tokens. A prompt that was cut to fit a context fills more
 _SEAM = 24  # tokens that cutting a prompt in two may add
 _FILLER = "Hello."
 _FRAME_CHARACTERS = 1000  # about as many tokens as a frame, for finding a prompt's middle
-_OLLAMA_ADVICE = "Start Ollama with a larger OLLAMA_CONTEXT_LENGTH (it reserves 768 tokens for each frame)"
+_OLLAMA_ADVICE = (
+    "Start Ollama with a larger OLLAMA_CONTEXT_LENGTH (a frame takes 768 tokens, and 1,024 or more with Qwen)"
+)
 
 
 class TruncationGuard:

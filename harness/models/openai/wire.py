@@ -9,7 +9,7 @@ from egoqa.harness.core.chat import Decoding, Response, Usage
 from egoqa.harness.models.base import Job
 from egoqa.harness.models.hosted.content import JPEG, Encoder, Piece, Turn
 from egoqa.harness.models.hosted.faults import answered, count, error_text, gave_up, http_fault, malformed
-from egoqa.harness.models.hosted.letters import TOP_TOKENS, letter_values
+from egoqa.harness.models.hosted.letters import letter_values
 from egoqa.harness.models.hosted.sharing import Share
 from egoqa.harness.models.openai.model import ChatModel
 
@@ -40,7 +40,7 @@ class Writer:
             "reasoning_effort": decoding.thinking,
         }
         if decoding.choices:
-            body |= {"logprobs": True, "top_logprobs": TOP_TOKENS}
+            body |= {"logprobs": True, "top_logprobs": facts.top_logprobs}
         if facts.cache == "breakpoint":  # or the whole prompt is written to the cache, at a surcharge, and never read
             body["prompt_cache_options"] = {"mode": "explicit"}
         if not provider.compatible and (share.cuts or request.shared):

@@ -12,18 +12,27 @@ SO = any_of("so(?!_(?:is|are|does|far)) therefore thus hence overall consequentl
 TURN = re.compile(f"{any_of('but however though yet hmm+ instead alternatively')}|{SO}")
 # From one of these words on, a sentence gives reasons or comparisons, which may name other options.
 ASIDE = re.compile(any_of("because since as(?!_well) while whereas than compared unlike instead_of (?:,|and)_not"))
+_SURELY = "on|like|probab|clear|definite|certain|sure|obvious|undoubted|f?actual|real|absolute|complete|exact|ful"
+_RIGHT = "(?:correct|right|true|accurate)"
+# Any other adverb weakens a verdict: "partly correct", "technically the right answer".
+HEDGE = any_of(rf"""
+    (?:(?<!most_)(?!(?:{_SURELY})ly)\w+ly|is_only|almost|somewhat|half|close_to|(?:kind|sort)_of)_(?:the_|._)?{_RIGHT}
+    {_RIGHT}_(?:only|in_(?:part|theory|a_sense)|to_(?:some|an?)|(?:,_)?but)
+    would_(?:be|have_been)_{_RIGHT}_(?!as|because)\w+
+""")
 NEGATIVE = re.compile(
-    any_of(r"""
+    f"{HEDGE}|"
+    + any_of(r"""
         not no never nothing none neither nor without except anything_but lacks? lacking absent wrong incorrect false
         hardly poor unlikely impossible less least doubt rul(?:es?|ed|ing)_out eliminat\w+ exclud\w+
-        fails? distractors? unsuitable unrelated
+        fails? distractors? unsuitable unrelated partly partially partial_match
     """)
 )
 SUPPOSING = re.compile(
     any_of(r"""
         if(?!_i_(?:had|have|must)|_(?:you|we)_look) unless whether suppose otherwise for_example such_as e\.g\.
         at_first initially originally (?:i|you)_(?:first|thought|said|was_going)
-        (?:some|one|you|people)_(?:might|may|could)
+        (?:some|one|you|people)_(?:might|may|could) one_(?:option|candidate)
         (?:first|initial|previous|earlier|original)_(?:thought|guess|instinct|answer|choice)
     """)
 )
@@ -32,7 +41,7 @@ RETRACTION = re.compile(
     any_of("""
         (?<![a-z]_)(?:wait|hold_on) (?:but|no|oh)_wait actually_,_(?:no|i_am_not) scratch_that my_mistake reconsider
         i_(?:was_wrong|take_that_back|misread|miscounted|made_an?_(?:mistake|error))
-        (?:that|this)_(?:is|was|can|seems)_(?:wrong|incorrect|a_mistake|not_(?:be_)?(?:right|correct|it))
+        (?:that|this|my)(?:_answer)?_(?:is|was|can|seems)_(?:wrong|incorrect|a_mistake|not_(?:be_)?(?:right|correct|it))
     """)
 )
 CORRECTION = re.compile(

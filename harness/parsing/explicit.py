@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from enum import IntEnum
 from typing import NamedTuple
 
-from egoqa.harness.parsing.english import ASIDE, CORRECTION, NEGATIVE, RETRACTION, SO, SUPPOSING, TURN, any_of
+from egoqa.harness.parsing.english import ASIDE, CORRECTION, HEDGE, NEGATIVE, RETRACTION, SO, SUPPOSING, TURN, any_of
 from egoqa.harness.parsing.mentions import MARK, UNCLEAR, letters_named, named
 from egoqa.harness.parsing.statements import concluded, stated
 
@@ -20,6 +20,7 @@ _BE = rf"(?:(?:would|should|must|will|has to|seems to|appears to)(?: {_ADVERB})?
 _BEST = any_of("correct right best final closest nearest likely probable appropriate accurate suitable better")
 _ANSWER = any_of("answer option choice letter prediction selection response pick guess match fit solution")
 _CHOOSE = any_of(r"choose chose pick select say answer prefer think believe meant? go(?:ing)?_with lean\w*_towards?")
+_WRONG = any_of("wrong incorrect a_mistake not_(?:right|correct)")
 _LEADS_TO = any_of(r"leaves matches matching (?:correspond\w*|closest|points)_to actually but no_,")
 _FILLER = (
     rf"(?: (?:{_ADVERB}|the|an?|option|answer|about|around|to be|without (?:a )?doubt|boxed|[-:,=(\[{{<→\n])){{0,8}}"
@@ -42,19 +43,27 @@ _ENDORSEMENT = re.compile(  # "B is correct", "B is the best match"
     rf"|(?:correct|right|mo(?:st|re) (?:likely|plausible|accurate|appropriate))\b(?! [a-z])))"
 )
 _CLOSING_LETTER = re.compile(  # "so the tool is B.", "which corresponds to option B."
-    rf"(?:\b{_BE}|{SO}|{_LEADS_TO}"
-    rf"|(?<=[a-z)] )[-:,]){_FILLER} (?P<mark>[%@][A-Z?])(?= [.!\n]|$)"
+    rf"(?:\b{_BE}|{SO}|{_LEADS_TO}|(?<=[a-z)] )[-:,]){_FILLER} (?P<mark>[%@][A-Z?])(?= [.!\n]|$)"
 )
-_ITEM = re.compile(r"(?:^(?:\W ){0,3}|(?<= [\n.!?;] ))(?P<mark>[%@][A-Z?])(?P<alone>(?: [.)!>}]){0,3}(?= \n|$))?")
+_ITEM = re.compile(
+    r"(?:^(?:\W ){0,3}|(?<= [\n.!?;] )(?:[<{] )?)(?P<mark>[%@][A-Z?])(?P<alone>(?: [.)!>}]){0,3}(?= \n|$))?"
+)
 _AFTER_LABEL = re.compile(_OPTION)
-_PLACEHOLDER = re.compile(r"[^\w%@#]*(?:(?:x|letter)\b.*)?")
+_PLACEHOLDER = re.compile(r"[^\w%@#]*(?:(?:x|letter)\b.*)?|.* :")
 
-_DISOWNED = re.compile(
-    rf"(?:{any_of('wrong incorrect second least unlikely doubt not_think')}(?: \w+){{0,2}}|\b(?:all|anything|wearer)) $"
+_NOT_MEANT = re.compile(  # of an answer that stands between « and »
+    rf"\b(?:wrong|incorrect|second|least|unlikely|doubt|not think)(?: \w+){{0,2}} «|{MARK} (?:, )?(?:and|n?or) «"
+    r"|\b(?:all|anything|wearer|not|ruled out(?: :)?) «|»(?: [,(])? (?:\?|(?:only )?if\b|at first\b)"
+    r"|«.*\b(?:would be|seems) .*»(?: [,;])? (?:but|however|yet|except|had|were)\b"
 )
-_CONDITION = re.compile(r"(?: [,(])? (?:\?|if\b|only if\b|at first\b)")
+_SUBJECT = r"[%@][A-Z]|\n (?:\w+ )?#[A-Z](?= [-:])|(?:some|one) (?:might|would)|(?:st|nd|rd|th|her) (?:option|choice)"
+_VERDICT = re.compile(  # "Option A names a whisk. This is wrong", with no second thoughts in between
+    rf"(?<!not )(?:{_SUBJECT})(?s:(?!{_SUBJECT}|{any_of('i my hmm+ better best')}).){{0,{_REACH}}}?"
+    rf"(?:[-.:\n]|but|however ,|, so) th(?:is|at)(?= (?:answer )?is {_WRONG})"
+)
+_DISMISSED = re.compile(rf"(?: [-:.()]){{0,2}} (?:{HEDGE}|(?:{NEGATIVE.pattern})[^\w\n]*(?:\n|$))| \?")
 _ENDS_CLAUSE = re.compile(rf"$| [^\w%@#/+*^]| {any_of('because since as given based due here rather instead and_not')}")
-_VERB = re.compile(" " + any_of(r"is was has would could can and \w+s"))
+_VERB = re.compile(" " + any_of(r"is was has would could should must might can and also \w+(?:s|ly)"))
 _ANOTHER = re.compile(  # the next option of "A or C", "A, C" or "A. hook B. grasper"
     rf"(?:(?: [)\].,(;]){{0,4}} (?:and / or|or|/)(?: \S+){{0,3}}?"
     rf"|(?: [)\]])?(?: [,→])?(?: and| &)?(?: the| an?)?) ({MARK})"
@@ -62,7 +71,7 @@ _ANOTHER = re.compile(  # the next option of "A or C", "A, C" or "A. hook B. gra
 _NEXT_ITEM = re.compile(r" \n (?:@([A-Z])(?= \n|$)|%([A-Z]) [.)])")
 _OBJECTION = re.compile(rf"[^\w ] (?:but|however|hmm+|although|though|or|maybe)\b[^.\n]{{0,{_REACH}}}")
 _HARMLESS = re.compile(rf"{NEGATIVE.pattern}|\b(?:visible|seen|present)\b")
-_STILL_THINKING = re.compile(any_of("but however hmm+ alternatively maybe or let let's"))
+_STILL_THINKING = re.compile(any_of("but however hmm+ alternatively maybe or let"))
 _NEW_QUESTION = re.compile(r"\n (?:question|q|user|human)(?: \d+)? :")
 
 
@@ -81,34 +90,32 @@ class Answer(NamedTuple):
 
 def read(text: str, *, cut_off: bool) -> str | None:
     """The option of the answer that stands. UNCLEAR if the reply answers but none stands, None if it never answers."""
-    closing = () if cut_off else _closing_letters(text)
-    answers = sorted([*_labelled(text), *_declared(text), *_endorsed(text), *closing, *_lone_letters(text, cut_off)])
+    answers = sorted([*_labelled(text), *_declared(text, cut_off), *_lone_letters(text, cut_off)])
     if not answers:
         return None
     if invented := _NEW_QUESTION.search(text, answers[0].end):  # the model goes on to quiz itself
         text = text[: invented.start()]
         answers = [answer for answer in answers if answer.end <= invented.start()]
+    chosen = {answer.option for answer in answers}
+    # A verdict on another option is no retraction. The new word is as long as the old, so that positions stay.
+    text = _VERDICT.sub(lambda match: match[0] if named(match[0]) & chosen else match[0][:-4] + "such", text)
     corrected_at = max((match.start() for match in CORRECTION.finditer(text, 0, answers[-1].end)), default=0)
     answers = [answer for answer in answers if answer.end > corrected_at]
     firmest = max(answer.firmness for answer in answers)
     *earlier, last = (answer for answer in answers if answer.firmness == firmest)
-    rivals = [answer for answer in earlier if answer.option != last.option]
-    if rivals and not _replaces(last, text[rivals[-1].end : last.end]):
-        return UNCLEAR
+    if rivals := [answer for answer in earlier if answer.option != last.option]:
+        between = text[rivals[-1].end : last.end]  # it must give a sign that the last answer replaces its rival
+        if not (TURN.search(between) or (firmest >= Firmness.LABELLED and between.count("\n") > 1)):
+            return UNCLEAR
     later = [answer for answer in answers if answer.end > last.end and answer.option != last.option]
     return UNCLEAR if _is_in_doubt(last, text[last.end :], later, cut_off) else last.option
-
-
-def _replaces(answer: Answer, between: str) -> bool:
-    """Whether an answer replaces an equally firm one, given the text between the two."""
-    return bool(TURN.search(between)) or (answer.firmness >= Firmness.LABELLED and between.count("\n") > 1)
 
 
 def _is_in_doubt(answer: Answer, rest: str, later: list[Answer], cut_off: bool) -> bool:
     """Whether the rest of the reply, with its less firm answers, takes the answer back or was about to."""
     if cut_off and (CORRECTION.search(rest) or re.fullmatch(r"(?: [,(])? (?:or|and|/)", rest)):
         return True
-    if retraction := RETRACTION.search(rest):
+    if retraction := RETRACTION.search(rest) or re.search(rf"[%@][{answer.option}] is {_WRONG}", rest):
         return named(rest[retraction.end() :]) != {answer.option}
     if (correction := CORRECTION.search(rest)) and named(rest[correction.end() :]) - {answer.option}:
         return True
@@ -125,7 +132,7 @@ def _is_in_doubt(answer: Answer, rest: str, later: list[Answer], cut_off: bool) 
 def _labelled(text: str) -> Iterator[Answer]:
     """What follows "Answer:" or "Final Answer:", whether or not it is an option."""
     for label in _LABEL.finditer(text):
-        if SUPPOSING.search(_clause_before(text, label.start())[-30:]):
+        if SUPPOSING.search(TURN.split(_sentence_before(text, label.start()))[-1][-30:]):
             continue
         direct = _AFTER_LABEL.match(text, label.end())
         if direct and _is_whole(text, direct):
@@ -139,61 +146,47 @@ def _labelled(text: str) -> Iterator[Answer]:
             yield Answer(label.end(), Firmness.DECLARED if label["final"] else Firmness.LETTER, UNCLEAR)
 
 
-def _declared(text: str) -> Iterator[Answer]:
+def _declared(text: str, cut_off: bool) -> Iterator[Answer]:
     for match in _DECLARATION.finditer(text):
         # "I choose option B" is complete whatever follows, but "I think option B" may go on with "is wrong".
-        complete = "@" in match["mark"] and not re.search("think|believe|say|:", match[0].replace("is :", ""))
+        complete = "@" in match["mark"] and not re.search("think|believe|say|(?<!is ):", match[0])
         if (complete or _is_whole(text, match)) and _is_meant(text, match):
             yield _answer(text, match, Firmness.FINAL if match["final"] else Firmness.DECLARED)
-
-
-def _endorsed(text: str) -> Iterator[Answer]:
     for match in _ENDORSEMENT.finditer(text):
-        one_of_several = re.search(rf"(?:{MARK} (?:, )?(?:and|n?or)|\bnot) $", _clause_before(text, match.start()))
         # Of an option's text, "fits best" is a plain statement, which later sentences may overturn.
-        explicit = "#" not in match["mark"] or re.search("answer|correct", match[0])
-        if explicit and not one_of_several and _is_meant(text, match):
+        if ("#" not in match["mark"] or re.search("answer|correct", match[0])) and _is_meant(text, match):
             yield _answer(text, match, Firmness.DECLARED)
-
-
-def _closing_letters(text: str) -> Iterator[Answer]:
-    """A letter that ends the reply's last sentence, or one that draws a conclusion."""
-    for match in _CLOSING_LETTER.finditer(text):
-        concludes = TURN.search(_sentence_before(text, match.end()))
-        if (concludes or match.end() >= len(text) - 2) and _is_meant(text, match):
+    for match in () if cut_off else _CLOSING_LETTER.finditer(text):
+        if (len(text) - match.end() < 3 or TURN.search(_sentence_before(text, match.end()))) and _is_meant(text, match):
             yield _answer(text, match, Firmness.LETTER)
 
 
 def _lone_letters(text: str, cut_off: bool) -> Iterator[Answer]:
     """A letter that opens or closes the reply or has a line to itself, unless it is an item in a list of options."""
-    items = [item for item in _ITEM.finditer(text) if _is_whole(text, item)]
-    alike: dict[tuple[str, bool], set[str]] = defaultdict(set)  # the items of a list all have one form
-    for item in items:
-        alike[_form(item)] |= letters_named(item["mark"])
-    last_line = text.rfind("\n") + 2
-    for item in items:
-        start, alone = item.start(), item["alone"] is not None
+    items = [(item, (item["mark"][0], item["alone"] is None)) for item in _ITEM.finditer(text) if _is_whole(text, item)]
+    alike: dict[object, set[str]] = defaultdict(set)  # the items of a list all have one form
+    for item, form in items:
+        alike[form] |= letters_named(item["mark"])
+    listed = re.findall(r"(?:^|\n )[%@]([A-Z])", text)
+    ends_a_list, last_line = len(listed) > 1 and ord(listed[-1]) == ord(listed[-2]) + 1, text.rfind("\n") + 2
+    for item, form in items:
+        start, mark, alone = item.start(), item["mark"], item["alone"] is not None
         if cut_off:  # "A. hook: seen at" may have been the start of a list
-            ends = (" \n",) if item["mark"] == "%A" else (" \n", " .")
-            only_letter = alone and "%" in item["mark"] and item["mark"] != "%A"
-            prominent = start == 0 and (only_letter or text.startswith(ends, item.end()))
+            only_letter = mark != "%A" and ((alone and "%" in mark) or text.startswith(" .", item.end()))
+            prominent = start == 0 and (only_letter or text.startswith(" \n", item.end()))
         else:
-            prominent = start in (0, last_line) or text.endswith(": \n ", 0, start)
-            prominent |= alone and (text.endswith("\n ", 0, start) if "@" in item["mark"] else item.end() == len(text))
-        dismissed = re.fullmatch(rf"(?: [-:.)]){{1,2}} {NEGATIVE.pattern}\W*| \?.*", _rest_of_line(text, item.end()))
+            prominent = start == 0 or text.endswith(": \n ", 0, start) or (start == last_line and not ends_a_list)
+            prominent |= alone and (text.endswith("\n ", 0, start) if "@" in mark else item.end() == len(text))
         answer = _answer(text, item, Firmness.LETTER)
-        if prominent and len(alike[_form(item)]) <= 1 and not dismissed and answer.option == item["mark"][1:]:
+        if prominent and len(alike[form]) <= 1 and answer.option == mark[1:] and not _DISMISSED.match(text, item.end()):
             yield answer
-
-
-def _form(item: re.Match[str]) -> tuple[str, bool]:
-    return item["mark"][0], item["alone"] is not None
 
 
 def _is_meant(text: str, match: re.Match[str]) -> bool:
     """False for "if it were the left hand, the answer would be B" and "a common wrong answer is B"."""
-    before = _clause_before(text, match.start())
-    return not (SUPPOSING.search(before) or _DISOWNED.search(before) or _CONDITION.match(text, match.end()))
+    before, after = TURN.split(_sentence_before(text, match.start()))[-1], _rest_of_sentence(text, match.end())[:20]
+    hedged = re.search(HEDGE, before[-20:] + match[0] + after)
+    return not (hedged or SUPPOSING.search(before) or _NOT_MEANT.search(f"{before}«{match[0]}»{after}"))
 
 
 def _is_whole(text: str, match: re.Match[str]) -> bool:
@@ -222,13 +215,5 @@ def _sentence_before(text: str, position: int) -> str:
     return re.split(r" [.!?\n] ", text[max(0, position - _REACH) : position])[-1]
 
 
-def _clause_before(text: str, position: int) -> str:
-    return TURN.split(_sentence_before(text, position))[-1]
-
-
-def _rest_of_line(text: str, position: int) -> str:
-    return text[position : position + _REACH].partition(" \n")[0]
-
-
 def _rest_of_sentence(text: str, position: int) -> str:
-    return re.split(r" [.!]", _rest_of_line(text, position), maxsplit=1)[0]
+    return re.split(r" [.!\n]", text[position : position + _REACH], maxsplit=1)[0]

@@ -16,17 +16,19 @@ _FIELD = re.compile(
 )
 _OBJECT = re.compile(r"""\{\s{0,20}["']?[\w ]{1,40}["']?\s?:|^\s{0,20}["']\w{1,40}["']\s?:""")
 _TAGGED = re.compile(
-    r"[<\[](answer|final[ _]?answer|final|choice|option)[>\]]((?:[^<\[]|\[(?!/)){0,2000}+)([<\[]/\1[>\]])?", re.I
+    r"[<\[]((?:final[ _]?)?(?:answer|choice|option)|final)[>\]]((?:[^<\[]|\[(?!/)){0,2000}+)([<\[]/\1[>\]])?", re.I
 )
 _STYLED = re.compile(r"\\(?:text|math)(?:bf|rm|it|tt|sf)?\s?\{([^{}]{0,400})\}")
 _BOXED = re.compile(r"\\?(?:boxed|fbox)\s?\{+([^{}]{0,400})\}+|<\|begin_of_box\|>([^<]{0,400})<\|end_of_box\|>")
+_DOUBLED = re.compile(r'(?:^|(?<=[.!?:]))[ *"]{0,4}[\[<{(]{2} ?([A-Z(][^][<>{}\n]{0,200}?)[]>})]{2}[ *".]*+$', re.M)
+_CONCLUSION = re.compile(r"[<\[](?:conclusion|result|verdict)[>\]]\s*", re.I)
 _ARROW = re.compile(r"(?<!-)-{1,3}>|=>|[⇒⟶➔➜➡]|\\(?:[rR]ightarrow|to)\b")
-_BREAK = re.compile(r"</?(?:br|p|li|div)\s?/?>|\\n(?![a-z])|\r\n?")
-_TAG = re.compile(r"</?[a-z|][\w|]{1,30}>|</?[biu]>(?!\s*$)|</[bius]>|```[a-z]{0,12}(?=\n)")
+_BREAK = re.compile(r"</?(?:br|p|li|div)\s?/?>|(?<=[.!?]) (?=[<\[])|\\n(?![a-z])|\r\n?")
+_TAG = re.compile(r"</?[A-Za-z|][\w|]{1,30}>|</?[biu]>(?!\s*$)|</[bius]>|```[a-z]{0,12}(?=\n)")
 _STRUCK = re.compile(r"~~[^~\n]{1,200}~~")
 _BULLET = re.compile(r"^[ \t]{0,20}(?:[-+•>]|\d{1,2}[.)](?= \S))[ \t]", re.M)
 _DECORATION = re.compile(r"""[*`$#"“”«»「」\\\u200b-\u200f\ufeff\ufe0f]|(?<!\w)'|'(?!\w)""")
-_PUNCTUATION = str.maketrans("’‘–‑−。、【】_", "''---.,[] ")
+_PUNCTUATION = str.maketrans("’‘–‑−。、【】⟦⟧《》_", "''---.,[][][] ")
 
 
 def without_thinking(reply: str) -> str:
@@ -52,6 +54,7 @@ def as_prose(text: str) -> str:
         text = _fields(text)
     text = _TAGGED.sub(lambda tag: f"\nFinal answer: {tag[2].strip()}" + ("\n" if tag[3] else ""), text)
     text = _BOXED.sub(lambda box: f" boxed: {box[1] or box[2] or ''} ;", text)
+    text = _CONCLUSION.sub("\nTherefore, ", _DOUBLED.sub(r" boxed: \1 ;", text))  # [[B]] as a line's last sentence
     text = _TAG.sub(" ", _BREAK.sub("\n", _STRUCK.sub(" ", text)))
     return _BULLET.sub("", undecorated(text))
 

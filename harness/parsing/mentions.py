@@ -29,11 +29,12 @@ _AFTER_LETTER = re.compile(
     """)
 )
 _OPTION = r"\b(?:option|choice|letter) "
-_LABELLED = re.compile(rf"(?:{_OPTION})?[(\[] (?:{_OPTION})?%([A-Z?]) [)\]]|{_OPTION}%([A-Z?])")
+_LABELLED = re.compile(rf"(?:{_OPTION})?(?:\[ \[|[(\[]) (?:{_OPTION})?%([A-Z?]) (?:] ]|[)\]])|{_OPTION}%([A-Z?])")
 _LETTER_THEN_TEXT = re.compile(
     r"[%@]([A-Z?]) (?:[-_:.,)(\n] ){0,2}(?:(?:the|an?) )?#([A-Z?]+)(?: \))?(?=(?P<ends> [.\n]|$)?)"
 )
 _TEXT_THEN_LETTER = re.compile(r"#([A-Z]+) (?:[-,:] )?@([A-Z?])(?! [#%@])")
+_REASON = r"(?![^.\n]{0,30}\b(?:may|might|perhaps|possibl|wait))(?:%. )?[a-z][^#.\n]{0,400}+(?!#)"
 
 
 def mark(text: str, options: Sequence[str], *, cut_off: bool) -> str:
@@ -48,6 +49,8 @@ def mark(text: str, options: Sequence[str], *, cut_off: bool) -> str:
         index = end
     marked = _LABELLED.sub(lambda match: "@" + (match[1] or match[2]), " ".join(words))
     marked = _LETTER_THEN_TEXT.sub(_join_letter_and_text, marked)
+    if known.yes_or_no:  # in "No, C does not", the rest is a reason, which neither denies nor chooses
+        marked = re.sub(rf"(#[{known.yes_or_no}]) [-,:;] (?={_REASON})", r"\1 , because ", marked)
     return _TEXT_THEN_LETTER.sub(lambda match: "@" + (match[2] if match[2] in match[1] else UNCLEAR), marked)
 
 
@@ -82,9 +85,9 @@ def _wordat(tokens: list[Token], start: int, options: Options) -> tuple[str, int
 
 def _is_label(tokens: list[Token], index: int, options: Options) -> bool:
     """Whether the token can be an option's letter."""
-    text, previous, following = tokens[index].text, at(tokens, index - 1), at(tokens, index + 1)
-    if not (len(text) == 1 and text.isascii() and text.isalpha()):
+    if not (len(text := tokens[index].text) == 1 and text.isascii() and text.isalpha()):
         return False
+    previous, following = at(tokens, index - 1), at(tokens, index + 1)
     own_text = options.longest_at(tokens, index + (1 if following.is_word else 2))[0]
     if text.upper() in own_text and not (text in "aAI" and following.is_word):
         return text.isupper() or not following.is_word

@@ -34,6 +34,7 @@ class Options:
             keys = _keys(tokens) or tuple(token.key for token in tokens)
             self._letters[keys] = self._letters.get(keys, "") + letter
             self._timed |= any(token.timed for token in tokens)
+        self.yes_or_no = "".join(self._letters.get((word.key,), "") for word in tokenize("yes no"))
         self._prefixes = {keys[:size] for keys in self._letters for size in range(1, len(keys) + 1)}
         words = {key for keys in self._letters for key in keys if key.isalpha()}
         self._words = {word for word in words if len(word) > 1} - _SMALL_WORDS
@@ -64,10 +65,8 @@ class Options:
         in_formula = following.text in "+/^×" or (following.glued and following.is_word)
         if first.key[0].isdigit() and (in_formula or (previous.text == "-" and first.glued)):
             return False
-        if "→" in (previous.text, following.text) and self._words & {
-            at(tokens, start - 2).key,
-            at(tokens, end + 1).key,
-        }:
+        beyond = {at(tokens, start - 2).key, at(tokens, end + 1).key}
+        if "→" in (previous.text, following.text) and self._words & beyond:
             return False  # part of a longer sequence
         if end > start + 1:
             return True

@@ -4,12 +4,12 @@ The patterns apply to the marked text that `mentions.mark` makes.
 """
 
 import re
+from itertools import dropwhile
 
-from egoqa.harness.parsing.english import ASIDE, CORRECTION, NEGATIVE, SO, SUPPOSING, any_of
-from egoqa.harness.parsing.mentions import MARK, named
+from egoqa.harness.parsing.english import ASIDE, CORRECTION, NEGATIVE, RETRACTION, SO, SUPPOSING, any_of
+from egoqa.harness.parsing.mentions import MARK, letters_named, named
 
 _SENTENCE = re.compile(r"\S.*?(?: [.!?](?= |$)|$)", re.MULTILINE)
-_MARK = re.compile(MARK)
 _RANKING = re.compile(
     any_of(r"""
         most best better closest closer correct corresponds? corresponding matches
@@ -23,14 +23,15 @@ _OPENING_CLAUSE = re.compile(
     rf"^(?:{SO} (?:, )?)?(?:(?:although|while|since|because|rather than|between|of the)\b[^,]*|based on[^,%@#]*), "
 )
 _INSERTION = re.compile(r"^ , (?:while|although|though)[^,]* ,")
+_BY_LETTER = re.compile(r"\b(?:is|shows?|depicts) @. [.,]")
 _ADDITION = re.compile(any_of("and with which"))
 _LISTED_BEFORE = re.compile(r"(?:\band|/) (?:an? |the )?$")
 _LISTED_AFTER = re.compile(r"(?: \w+)? (?:(?:and|plus) an?|, \d+|and .*\d+|and one)\b| /")  # "two graspers and a hook"
 _LEADS_TO_LETTER = re.compile(rf"(?:^|\b(?:is|be|likely|probably|definitely|suggests?|matches) |{SO} (?:, )?|: )$")
 _UNDECIDED = re.compile(  # the sentence asks, plans or wavers
     any_of(r"""
-        or either both may might could maybe perhaps possibl[ey] plausible equally but however though although
-        also too let let's need to_determine question options at_least at_most resembl\w+ somewhere opposite away_from
+        or either both may might could maybe perhaps possib\w+ plausible equally but however though although
+        also too let need to_determine question options at_least at_most resembl\w+ somewhere opposite away_from
     """)
 )
 _OTHER_TIME = re.compile(
@@ -57,7 +58,8 @@ def read(text: str) -> str | None:
     sentences = _SENTENCE.findall(text)
     conclusion = concluded(text)
     if conclusion is None:
-        return _upheld(sentences)
+        naming = list(dropwhile(lambda sentence: not named(sentence), sentences))
+        return _upheld(naming if naming and _BY_LETTER.search(naming[0]) else sentences)
     opening = None if _OBSERVATION.search(sentences[0]) else stated(sentences[0])
     return conclusion if opening in (None, conclusion) else None
 
@@ -75,15 +77,13 @@ def concluded(text: str) -> str | None:
 def stated(sentence: str) -> str | None:
     """The one option that the sentence's main clause asserts, with no denial, doubt or condition."""
     sentence = _OPENING_CLAUSE.sub("", sentence)
-    first = _MARK.search(sentence)
+    first = re.search(MARK, sentence)
     if first is None or SUPPOSING.search(sentence) or sentence.endswith(" ?"):
         return None
     option, before = first[0][1:], sentence[: first.start()]
     after = ASIDE.split(_INSERTION.sub("", sentence[first.end() :]), maxsplit=1)[0]
     if named(after) - {option}:
         return None
-    if not before and re.match(r" , (?:i|you|it|there|the|they|he|she|based)\b", after):  # "No, it is not there."
-        return option
     denied = NEGATIVE.search(before) or NEGATIVE.search(_ADDITION.split(after, maxsplit=1)[0])
     beside_the_point = ASIDE.search(before) or _OTHER_TIME.search(before)
     one_of_several = _LISTED_BEFORE.search(before[-9:]) or _LISTED_AFTER.match(after)
@@ -97,11 +97,12 @@ def stated(sentence: str) -> str | None:
 def _upheld(sentences: list[str]) -> str | None:
     """The option that the first sentence states, if no later one may choose another."""
     option = stated(sentences[0]) if sentences else None
-    if option is None or _ABSTAINS.search(sentences[0]):
+    if option is None or _ABSTAINS.search(sentences[0]) or RETRACTION.search(sentences[0]):
         return None
     first, *rest = sentences
     # "B fits best" chooses. "The hook is on the left" may only describe, so it needs more of the other sentences.
-    chooses = bool(_RANKING.search(first) or re.match(f"{MARK} [,.]", first))
+    by_letter = _BY_LETTER.search(first) and letters_named(" ".join(rest)) <= {option}
+    chooses = bool(by_letter or _RANKING.search(first) or re.match(f"{MARK} [,.]", first))
     if not chooses and _OBSERVATION.search(first) and (rest or _CONCLUDES.match(first)):
         return None
     contrasted = any(named(sentence) - {option} and _CONTRAST.search(sentence) for sentence in rest)
@@ -124,7 +125,5 @@ def _competes(sentence: str, option: str, chosen: bool) -> bool:
         return False
     if _SECOND_GUESS.match(sentence) or (_RANKING.search(main) and not NEGATIVE.search(main)):
         return True
-    if chosen:
-        return False
     # Denying one option does not set it aside: "The hook never appears" answers the question which tool is missing.
-    return not (_CONTRAST.search(sentence) or (len(others) > 1 and NEGATIVE.search(sentence)))
+    return not (chosen or _CONTRAST.search(sentence) or (len(others) > 1 and NEGATIVE.search(sentence)))

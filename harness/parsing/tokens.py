@@ -1,6 +1,7 @@
 """Words, numbers and punctuation, each with a key under which different spellings are equal."""
 
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 HYPHEN = "_"  # a hyphen inside a compound, such as "C-arm", as opposed to a dash
@@ -71,6 +72,7 @@ def _number(text: str) -> str:
     return text
 
 
+@lru_cache(maxsize=4096)
 def _stem(word: str) -> str:
     """Enough to equate "curves left" with "Curve left", and "spinning" with "Spin"."""
     if len(word) <= 2 or not word.isalpha():

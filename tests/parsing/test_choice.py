@@ -42,6 +42,14 @@ def test_the_kinds_of_real_reply_that_were_misread(shared) -> None:
         assert letter == row["expected"] or (letter is None and only_paraphrased), row["reply"]
 
 
+def test_verdicts_brackets_and_lists_that_were_misread(shared) -> None:
+    may_decline = ("option_after_because", "answer_then_relative_clause", "chinese_declared", "other_language_label")
+    for line in (shared / "data/cases/replies-2.jsonl").read_text(encoding="utf-8").splitlines():
+        row = json.loads(line)
+        letter = parse_choice(row["reply"], row["options"])
+        assert letter == row["expected"] or (letter is None and row["kind"] in may_decline), row["reply"]
+
+
 def test_every_real_option_by_letter_and_by_text(shared) -> None:
     rows = json.loads((shared / "data/egocross/egocross_testbed_imgs.json").read_text(encoding="utf-8"))
     for options in {tuple(sorted(option[3:] for option in row["options"])) for row in rows}:
@@ -146,6 +154,8 @@ def test_no_cut_turns_a_right_answer_into_a_wrong_one(reply: str) -> None:
         '{"answer":',
         "<answer>",
         "\\boxed{",
+        ". [[A",
+        "Option A. This is wrong. ",
         "1.",
         "x",
     ],

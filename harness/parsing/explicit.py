@@ -43,7 +43,7 @@ _ENDORSEMENT = re.compile(  # "B is correct", "B is the best match"
     rf"|(?:correct|right|mo(?:st|re) (?:likely|plausible|accurate|appropriate))\b(?! [a-z])))"
 )
 _CLOSING_LETTER = re.compile(  # "so the tool is B.", "which corresponds to option B."
-    rf"(?:\b{_BE}|{SO}|{_LEADS_TO}|(?<=[a-z)] )[-:,]){_FILLER} (?P<mark>[%@][A-Z?])(?= [.!\n]|$)"
+    rf"(?:\b(?=\w)(?:{_BE}|{SO}|{_LEADS_TO})|(?<=[a-z)] )[-:,]){_FILLER} (?P<mark>[%@][A-Z?])(?= [.!\n]|$)"
 )
 _ITEM = re.compile(
     r"(?:^(?:\W ){0,3}|(?<= [\n.!?;] )(?:[<{] )?)(?P<mark>[%@][A-Z?])(?P<alone>(?: [.)!>}]){0,3}(?= \n|$))?"
@@ -96,9 +96,10 @@ def read(text: str, *, cut_off: bool) -> str | None:
     if invented := _NEW_QUESTION.search(text, answers[0].end):  # the model goes on to quiz itself
         text = text[: invented.start()]
         answers = [answer for answer in answers if answer.end <= invented.start()]
-    chosen = {answer.option for answer in answers}
-    # A verdict on another option is no retraction. The new word is as long as the old, so that positions stay.
-    text = _VERDICT.sub(lambda match: match[0] if named(match[0]) & chosen else match[0][:-4] + "such", text)
+    if re.search(f"is {_WRONG}", text):
+        chosen = {answer.option for answer in answers}
+        # A verdict on another option is no retraction. The new word is as long as the old, so that positions stay.
+        text = _VERDICT.sub(lambda match: match[0] if named(match[0]) & chosen else match[0][:-4] + "such", text)
     corrected_at = max((match.start() for match in CORRECTION.finditer(text, 0, answers[-1].end)), default=0)
     answers = [answer for answer in answers if answer.end > corrected_at]
     firmest = max(answer.firmness for answer in answers)

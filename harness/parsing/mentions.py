@@ -13,7 +13,7 @@ grasper, "It isn't A. I see a grasper." becomes "it is not %A . i see a #B .".
 import re
 from collections.abc import Sequence
 
-from egoqa.harness.parsing.english import any_of
+from egoqa.harness.parsing.english import matcher
 from egoqa.harness.parsing.options import Options
 from egoqa.harness.parsing.tokens import HYPHEN, Token, at, between, tokenize
 
@@ -21,13 +21,11 @@ MARK = r"[%@#][A-Z?]+"
 UNCLEAR = "?"
 
 # The words that can follow a letter. Others make it an article, a pronoun or a person: "A hook", "I see", "C picks".
-_AFTER_LETTER = re.compile(
-    any_of(r"""
-        is(?!_\w+ing) are or and nor because since as but given based with for due here then rather_than instead over
-        seems appears looks fits matches best remains would could might can does should must it_is I_think
-        The This It There Explanation Reason Reasoning Answer makes_the the_correct
-    """)
-)
+_AFTER_LETTER = matcher(r"""
+    is(?!_\w+ing) are or and nor because since as but given based with for due here then rather_than instead over
+    seems appears looks fits matches best remains would could might can does should must it_is I_think
+    The This It There Explanation Reason Reasoning Answer makes_the the_correct
+""")
 _OPTION = r"\b(?:option|choice|letter) "
 _LABELLED = re.compile(rf"(?:{_OPTION})?(?:\[ \[|[(\[]) (?:{_OPTION})?%([A-Z?]) (?:] ]|[)\]])|{_OPTION}%([A-Z?])")
 _LETTER_THEN_TEXT = re.compile(
@@ -67,6 +65,8 @@ def letters_named(marked: str) -> set[str]:
 def _wordat(tokens: list[Token], start: int, options: Options) -> tuple[str, int]:
     """The mark or the plain word that begins here, and where it ends."""
     token = tokens[start]
+    if len(token.text) > 1 and (token.key,) not in options.prefixes:
+        return token.text.lower(), start + 1
     letters, end = options.longest_at(tokens, start)
     if end <= start + 1 and _is_label(tokens, start, options):
         label = token.text.upper() if token.text.upper() in options.labels else ""
@@ -85,9 +85,9 @@ def _wordat(tokens: list[Token], start: int, options: Options) -> tuple[str, int
 
 def _is_label(tokens: list[Token], index: int, options: Options) -> bool:
     """Whether the token can be an option's letter."""
-    if not (len(text := tokens[index].text) == 1 and text.isascii() and text.isalpha()):
+    text, previous, following = tokens[index].text, at(tokens, index - 1), at(tokens, index + 1)
+    if not (len(text) == 1 and text.isascii() and text.isalpha()):
         return False
-    previous, following = at(tokens, index - 1), at(tokens, index + 1)
     own_text = options.longest_at(tokens, index + (1 if following.is_word else 2))[0]
     if text.upper() in own_text and not (text in "aAI" and following.is_word):
         return text.isupper() or not following.is_word

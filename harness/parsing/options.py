@@ -35,7 +35,7 @@ class Options:
             self._letters[keys] = self._letters.get(keys, "") + letter
             self._timed |= any(token.timed for token in tokens)
         self.yes_or_no = "".join(self._letters.get((word.key,), "") for word in tokenize("yes no"))
-        self._prefixes = {keys[:size] for keys in self._letters for size in range(1, len(keys) + 1)}
+        self.prefixes = {keys[:size] for keys in self._letters for size in range(1, len(keys) + 1)}
         words = {key for keys in self._letters for key in keys if key.isalpha()}
         self._words = {word for word in words if len(word) > 1} - _SMALL_WORDS
         self.names = {word.upper() for word in words if len(word) == 1}  # the C of "C opens the door"
@@ -47,7 +47,7 @@ class Options:
         skipped = 0
         for index in range(start, len(tokens)):
             longer = (*keys, tokens[index].key)
-            if longer in self._prefixes and not (longer[-1] == "a" and _is_skipped(tokens, index)):
+            if longer in self.prefixes and not (longer[-1] == "a" and _is_skipped(tokens, index)):
                 keys, skipped = longer, 0
                 if keys in self._letters:
                     found = self._letters[keys], index + 1

@@ -6,16 +6,14 @@ The patterns apply to the marked text that `mentions.mark` makes.
 import re
 from itertools import dropwhile
 
-from egoqa.harness.parsing.english import ASIDE, CORRECTION, NEGATIVE, RETRACTION, SO, SUPPOSING, any_of
+from egoqa.harness.parsing.english import ASIDE, CORRECTION, NEGATIVE, RETRACTION, SO, SUPPOSING, any_of, matcher
 from egoqa.harness.parsing.mentions import MARK, letters_named, named
 
 _SENTENCE = re.compile(r"\S.*?(?: [.!?](?= |$)|$)", re.MULTILINE)
-_RANKING = re.compile(
-    any_of(r"""
-        most best better closest closer correct corresponds? corresponding matches
-        more_(?:likely|similar|accurate\w*|closely|consistent|appropriate|suitable|plausible|in_common)
-    """)
-)
+_RANKING = matcher(r"""
+    most best better closest closer correct corresponds? corresponding matches
+    more_(?:likely|similar|accurate\w*|closely|consistent|appropriate|suitable|plausible|in_common)
+""")
 _CONCLUDES = re.compile(
     rf"(?:^|(?<=[,;] ))(?:{SO}|in total\b)|^(?:given|considering|based on)\b(?=.*{_RANKING.pattern})"
 )
@@ -24,30 +22,27 @@ _OPENING_CLAUSE = re.compile(
 )
 _INSERTION = re.compile(r"^ , (?:while|although|though)[^,]* ,")
 _BY_LETTER = re.compile(r"\b(?:is|shows?|depicts) @. [.,]")
-_ADDITION = re.compile(any_of("and with which"))
+_ADDITION = matcher("and with which")
 _LISTED_BEFORE = re.compile(r"(?:\band|/) (?:an? |the )?$")
 _LISTED_AFTER = re.compile(r"(?: \w+)? (?:(?:and|plus) an?|, \d+|and .*\d+|and one)\b| /")  # "two graspers and a hook"
 _LEADS_TO_LETTER = re.compile(rf"(?:^|\b(?:is|be|likely|probably|definitely|suggests?|matches) |{SO} (?:, )?|: )$")
-_UNDECIDED = re.compile(  # the sentence asks, plans or wavers
-    any_of(r"""
-        or either both may might could maybe perhaps possib\w+ plausible equally but however though although
-        also too let need to_determine question options at_least at_most resembl\w+ somewhere opposite away_from
-    """)
-)
+# The sentence asks, plans or wavers.
+_UNDECIDED = matcher(r"""
+    or either both may might could maybe perhaps possib\w+ plausible equally but however though although
+    also too let need to_determine question options at_least at_most resembl\w+ somewhere opposite away_from
+""")
 _OTHER_TIME = re.compile(
     r"^in (?:the \w+ )?(?:frame|image)|\b(?:after(?! \w+ing)|before|until|finished|current(?:ly)?)\b"
 )
-_OBSERVATION = re.compile(any_of("visible seen see present appears?(?!_to) shows? shown depicts? contains? in_view"))
-_SECOND_GUESS = re.compile(any_of("or maybe perhaps alternatively"))
-_CONTRAST = re.compile(any_of(r"on_the_other_hand (?:in|by)_contrast while whereas unlike would it_is_not differ\w*"))
-_ABSTAINS = re.compile(
-    any_of(r"""
-        (?:none|neither)_of(?!_the_other) no_(?:correct_|valid_)?(?:option|answer|choice)
-        not_(?:among|listed|sure|enough)
-        (?:not|impossible|hard|difficult)_(?:\w+_){0,3}(?:determined?|tell|say|answer|decide|choose|provide|help)
-        i_can_not unable sorry apologi[sz]e decline unclear insufficient
-    """)
-)
+_OBSERVATION = matcher("visible seen see present appears?(?!_to) shows? shown depicts? contains? in_view")
+_SECOND_GUESS = matcher("or maybe perhaps alternatively")
+_CONTRAST = matcher(r"on_the_other_hand (?:in|by)_contrast while whereas unlike would it_is_not differ\w*")
+_ABSTAINS = matcher(r"""
+    (?:none|neither)_of(?!_the_other) no_(?:correct_|valid_)?(?:option|answer|choice)
+    not_(?:among|listed|sure|enough)
+    (?:not|impossible|hard|difficult)_(?:\w+_){0,3}(?:determined?|tell|say|answer|decide|choose|provide|help)
+    i_can_not unable sorry apologi[sz]e decline unclear insufficient
+""")
 _UNFINISHED = re.compile(any_of("the an? is are be of to and or but that which with because in at so") + r"$|[,:(]$")
 
 

@@ -52,7 +52,7 @@ def tokenize(text: str) -> list[Token]:
             tokens.append(Token(key, key, glued, bool(match["unit"] or match["last_unit"])))
         else:
             word = HYPHEN if match["hyphen"] else match[0].strip() or "\n"
-            tokens.append(Token(word, _SAME.get(word.lower()) or _stem(word.lower()), glued))
+            tokens.append(Token(word, _SAME.get(lower := word.lower()) or _stem(lower), glued))
     return tokens
 
 

@@ -13,7 +13,7 @@ grasper, "It isn't A. I see a grasper." becomes "it is not %A . i see a #B .".
 import re
 from collections.abc import Sequence
 
-from egoqa.harness.parsing.english import any_of
+from egoqa.harness.parsing.english import matcher
 from egoqa.harness.parsing.options import Options
 from egoqa.harness.parsing.tokens import HYPHEN, Token, at, between, tokenize
 
@@ -21,19 +21,18 @@ MARK = r"[%@#][A-Z?]+"
 UNCLEAR = "?"
 
 # The words that can follow a letter. Others make it an article, a pronoun or a person: "A hook", "I see", "C picks".
-_AFTER_LETTER = re.compile(
-    any_of(r"""
-        is(?!_\w+ing) are or and nor because since as but given based with for due here then rather_than instead over
-        seems appears looks fits matches best remains would could might can does should must it_is I_think
-        The This It There Explanation Reason Reasoning Answer makes_the the_correct
-    """)
-)
+_AFTER_LETTER = matcher(r"""
+    is(?!_\w+ing) are or and nor because since as but given based with for due here then rather_than instead over
+    seems appears looks fits matches best remains would could might can does should must it_is I_think
+    The This It There Explanation Reason Reasoning Answer makes_the the_correct
+""")
 _OPTION = r"\b(?:option|choice|letter) "
-_LABELLED = re.compile(rf"(?:{_OPTION})?[(\[] (?:{_OPTION})?%([A-Z?]) [)\]]|{_OPTION}%([A-Z?])")
+_LABELLED = re.compile(rf"(?:{_OPTION})?(?:\[ \[|[(\[]) (?:{_OPTION})?%([A-Z?]) (?:] ]|[)\]])|{_OPTION}%([A-Z?])")
 _LETTER_THEN_TEXT = re.compile(
     r"[%@]([A-Z?]) (?:[-_:.,)(\n] ){0,2}(?:(?:the|an?) )?#([A-Z?]+)(?: \))?(?=(?P<ends> [.\n]|$)?)"
 )
 _TEXT_THEN_LETTER = re.compile(r"#([A-Z]+) (?:[-,:] )?@([A-Z?])(?! [#%@])")
+_REASON = r"(?![^.\n]{0,30}\b(?:may|might|perhaps|possibl|wait))(?:%. )?[a-z][^#.\n]{0,400}+(?!#)"
 
 
 def mark(text: str, options: Sequence[str], *, cut_off: bool) -> str:
@@ -48,6 +47,8 @@ def mark(text: str, options: Sequence[str], *, cut_off: bool) -> str:
         index = end
     marked = _LABELLED.sub(lambda match: "@" + (match[1] or match[2]), " ".join(words))
     marked = _LETTER_THEN_TEXT.sub(_join_letter_and_text, marked)
+    if known.yes_or_no:  # in "No, C does not", the rest is a reason, which neither denies nor chooses
+        marked = re.sub(rf"(#[{known.yes_or_no}]) [-,:;] (?={_REASON})", r"\1 , because ", marked)
     return _TEXT_THEN_LETTER.sub(lambda match: "@" + (match[2] if match[2] in match[1] else UNCLEAR), marked)
 
 
@@ -64,6 +65,8 @@ def letters_named(marked: str) -> set[str]:
 def _wordat(tokens: list[Token], start: int, options: Options) -> tuple[str, int]:
     """The mark or the plain word that begins here, and where it ends."""
     token = tokens[start]
+    if len(token.text) > 1 and (token.key,) not in options.prefixes:
+        return token.text.lower(), start + 1
     letters, end = options.longest_at(tokens, start)
     if end <= start + 1 and _is_label(tokens, start, options):
         label = token.text.upper() if token.text.upper() in options.labels else ""

@@ -1,6 +1,7 @@
 """Words, numbers and punctuation, each with a key under which different spellings are equal."""
 
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 HYPHEN = "_"  # a hyphen inside a compound, such as "C-arm", as opposed to a dash
@@ -51,7 +52,7 @@ def tokenize(text: str) -> list[Token]:
             tokens.append(Token(key, key, glued, bool(match["unit"] or match["last_unit"])))
         else:
             word = HYPHEN if match["hyphen"] else match[0].strip() or "\n"
-            tokens.append(Token(word, _SAME.get(word.lower()) or _stem(word.lower()), glued))
+            tokens.append(Token(word, _SAME.get(lower := word.lower()) or _stem(lower), glued))
     return tokens
 
 
@@ -71,6 +72,7 @@ def _number(text: str) -> str:
     return text
 
 
+@lru_cache(maxsize=4096)
 def _stem(word: str) -> str:
     """Enough to equate "curves left" with "Curve left", and "spinning" with "Spin"."""
     if len(word) <= 2 or not word.isalpha():

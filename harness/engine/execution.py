@@ -64,7 +64,7 @@ class Execution:
         misses = [(model, job) for model, job in self.dry.misses if job.phase.is_model_call]
         if self.models.settings.offline:
             refuse_offline_misses(misses)
-        for model in self.models.named if self.models.online else ():
+        for model in self.models.distinct if self.models.online else ():
             self._check_weights(model)
         estimates = [call.response for call in self.dry.new_calls]
         clear_for_spending(misses, estimates, self.plan, self.dry.prices, self.models.spending)
@@ -159,7 +159,7 @@ class Execution:
 
     def _imprints(self) -> dict[str, list[Imprint]]:
         """A saved run gains only those of the models that answer now."""
-        models = {model for model, _ in self.dry.misses} if self.saved else self.models.named
+        models = {model for model, _ in self.dry.misses} if self.saved else self.models.distinct
         found = {model.weights.name: model.weights.known for model in models if model.weights.known}
         return dict(sorted((found | (self.saved.header.imprints if self.saved else {})).items()))
 

@@ -66,6 +66,11 @@ class ModelsInUse:
         """None for a judge of a saved run that this command did not name."""
         return self._by_identity.get(digest(reference.identity))
 
+    @property
+    def distinct(self) -> list[CachedModel]:
+        """One for each set of weights, though it may be named twice: as the model and as its judge, say."""
+        return list(self._by_identity.values())
+
     def learn_identities(self, header: Header) -> None:
         """Take identities from a run folder, for --offline and for a cache that does not know them."""
         for model in header.all_models:
@@ -74,7 +79,7 @@ class ModelsInUse:
 
     def make_room_for(self, model: CachedModel) -> None:
         """A local judge needs the device that the answering model had. An embedding model is small enough to stay."""
-        large = [other for other in self._by_identity.values() if other.provider.local and not other.provider.embeds]
+        large = [other for other in self.distinct if other.provider.local and not other.provider.embeds]
         for other in large if model in large else ():
             if other is not model:
                 other.close()

@@ -42,11 +42,12 @@ def _source_digest() -> str:
     return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:16]
 
 
-def is_only_egoqa_new(header: Header, task: Task, method: Method) -> bool:
+def is_only_egoqa_new(header: Header, task: Task, method: Method | None) -> bool:
     """Whether another egoqa made the run, with the same code of the user's as today."""
-    own = plugin_digests(task, *(way.method for way in ways_of(method)))
-    unchanged = own.items() <= header.plugins.items() and header.method_code in (None, code_of(method))
-    return unchanged and header.versions.get("source") != _source_digest()
+    if method and header.method_code not in (None, code_of(method)):
+        return False
+    own = plugin_digests(task, *(way.method for way in (ways_of(method) if method else ())))
+    return own.items() <= header.plugins.items() and header.versions.get("source") != _source_digest()
 
 
 def command_of(given: Settings) -> str:

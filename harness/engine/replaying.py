@@ -21,6 +21,7 @@ from egoqa.harness.runs.record import Record, Run
 
 _DIFF_LINES = 40
 _NOT_SAVED = "not in the run folder"
+_TYPES = ("type", "category", "grouped_as")
 
 
 @dataclass(frozen=True)
@@ -47,14 +48,12 @@ def replay(saved: Run, task: Task, method: Method | None) -> Replay:
         plan = AnswerPlan(saved.header, saved.samples, saved.support, plan.prompts, method, saved.dialogues)
     rebuilt, missed = _rebuilt(saved, plan)
     pairs = list(zip(saved.records, read.run.records, rebuilt.records, strict=True))
-    reread_ids = {before.id for before, today, _ in pairs if changed_fields(before, today)}
-    # A reader or a judge was shown only what the earlier reading made it necessary to show.
-    misses = _described(saved, [job for job in missed if not (reread_ids and job.phase.is_grading)])
+    misses = _described(saved, missed)
     unlike = [(today, new) for _, today, new in pairs if not _lacks_a_call(new) and changed_fields(today, new)]
     found = [text for pair in unlike for text in differences(*pair)]
-    changes = [f"question {before.id}: {_reading(before, today)}" for before, today, _ in pairs if before != today]
-    if isinstance(plan, AnswerPlan) and (misses or found) and _is_egoqas_doing(saved, plan, unlike):
-        changes += [*misses, *(f"question {today.id}: {_reading(today, new)}" for today, new in unlike)]
+    changes = [_reading(before, today) for before, today, _ in pairs if changed_fields(before, today)]
+    if (misses or found) and _is_egoqas_doing(saved, plan, method, unlike):
+        changes += [*misses, *(_reading(*pair) for pair in unlike)]
         misses, found = [], []
     elif misses:
         found = []  # after a miss, records differ as a matter of course
@@ -73,12 +72,13 @@ def _rebuilt(saved: Run, plan: Plan) -> tuple[Run, list[Job]]:
         missed.extend(jobs)
         return failing(jobs, _NOT_SAVED)
 
-    run = plan.carry_out(Ledger(saved.response_to, miss))
+    run = plan.carry_out(Ledger(lambda key: saved.calls[key].response if key in saved.calls else None, miss))
     return replace(run, folder=saved.folder).annotated_like(saved), missed
 
 
 def _lacks_a_call(record: Record) -> bool:
-    return (record.error or "").endswith(_NOT_SAVED)
+    unjudged = any(verdict["status"] == "error" for verdict in record.verdicts.values())
+    return unjudged or (record.error or "").endswith(_NOT_SAVED)
 
 
 def _described(saved: Run, missed: list[Job]) -> list[str]:
@@ -94,21 +94,21 @@ def _described(saved: Run, missed: list[Job]) -> list[str]:
 
 def _reading(before: Record, after: Record) -> str:
     if before.prediction != after.prediction:
-        return f"its answer is saved as {before.prediction!r}, and is now read as {after.prediction!r}"
-    return f"today's rules give other values for: {', '.join(changed_fields(before, after))}"
+        return f"question {before.id}: saved as {before.prediction!r}, and now read as {after.prediction!r}"
+    return f"question {before.id}: today's rules give other values for: {', '.join(changed_fields(before, after))}"
 
 
-def _is_egoqas_doing(saved: Run, plan: AnswerPlan, unlike: list[tuple[Record, Record]]) -> bool:
+def _is_egoqas_doing(saved: Run, plan: Plan, method: Method | None, unlike: list[tuple[Record, Record]]) -> bool:
     """Whether nothing but egoqa has changed: not the user's code, the run's settings and questions, or its calls."""
     header, calls = saved.header, saved.calls
-    if not saved.complete or not is_only_egoqa_new(header, plan.prompts.task, plan.method):
+    if not saved.complete or not is_only_egoqa_new(header, plan.prompts.task, method):
         return False
-    if unlike and not header.checksums:  # nothing vouches for these records, unless a model chose their types
-        allowed = (
-            {"type", "category", "grouped_as"} if any(c.phase is Phase.CLASSIFICATION for c in calls.values()) else ()
-        )
-        if any(name not in allowed for pair in unlike for name in changed_fields(*pair)):
-            return False
+    # Nothing vouches for the records of run format 1, but a model's choice of a type may be read differently.
+    allowed = _TYPES if any(call.phase is Phase.CLASSIFICATION for call in calls.values()) else ()
+    if not header.checksums and any(name not in allowed for pair in unlike for name in changed_fields(*pair)):
+        return False
+    if not isinstance(plan, AnswerPlan):
+        return True
     turns = {(part, call.response.text) for call in calls.values() for part in call.request.messages[-1].parts[-1:]}
     exchanges = [] if header.dialogues_from else [one for dialogue in saved.dialogues for one in dialogue.exchanges]
     settings = (header.settings, header.settings | {"resolution": None})  # see `_with_square_default`

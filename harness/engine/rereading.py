@@ -4,6 +4,7 @@ import re
 import unicodedata
 from dataclasses import dataclass, replace
 
+from egoqa.harness.core.phases import Phase
 from egoqa.harness.core.sample import LETTERS, Sample
 from egoqa.harness.core.task import Task
 from egoqa.harness.engine.provenance import plugin_digests
@@ -26,9 +27,10 @@ class Rereading:
     faults: list[str]  # saved records that no egoqa can have made from the saved replies
 
 
-def reread(saved: Run, task: Task) -> Rereading:
+def reread(saved: Run, task: Task, with_verdicts: bool = True) -> Rereading:
     """No model is asked, so a reply that today's rules would show to a reader counts as unclear."""
-    ledger = Ledger(saved.response_to, lambda model, jobs: failing(jobs, "not in the run folder"))
+    responses = {key: call.response for key, call in saved.calls.items() if with_verdicts or call.phase != Phase.JUDGE}
+    ledger = Ledger(responses.get, lambda model, jobs: failing(jobs, "not in the run folder"))
     graded = RescorePlan.of(task, saved).carry_out(ledger).records
     samples = {sample.id: sample for sample in saved.samples}
     records, faults = [], []
@@ -38,6 +40,8 @@ def reread(saved: Run, task: Task) -> Rereading:
         sample = samples[before.id]
         if after.status == "error" != before.status:
             after = _tallied(saved, after, sample, task)
+        if after.prediction == before.prediction:
+            after = _with_saved_verdicts(saved, before, after)
         records.append(after)
         if (changed := changed_fields(before, after)) and (
             user_changed_them or not {*changed} <= {*_READ} or not _was_read_so(saved, before, after, sample, task)
@@ -58,6 +62,16 @@ def differences(before: Record, after: Record) -> list[str]:
     ]
 
 
+def _with_saved_verdicts(run: Run, before: Record, after: Record) -> Record:
+    """A judge that would now be asked in other words has still given its verdict on this answer."""
+    kept = {
+        judge: verdict
+        for judge, verdict in before.verdicts.items()
+        if after.verdicts.get(judge, {}).get("status") == "error" and verdict.get("call") in run.calls
+    }
+    return replace(after, verdicts={**after.verdicts, **kept}) if kept else after
+
+
 def _tallied(run: Run, record: Record, sample: Sample, task: Task) -> Record:
     first = run.calls.get(record.trials[0].call or "")
     return tallied(record, sample, record.trials, first.response if first else None, task)
@@ -65,6 +79,8 @@ def _tallied(run: Run, record: Record, sample: Sample, task: Task) -> Record:
 
 def _was_read_so(run: Run, before: Record, after: Record, sample: Sample, task: Task) -> bool:
     """Whether an earlier egoqa can have made the saved record. Its parser is gone, but some readings fit none."""
+    if any((key := verdict.get("call")) and key not in run.calls for verdict in before.verdicts.values()):
+        return False
     if not sample.options:
         return bool(run.header.checksums) or _fits_first_format(run, before, after)
     if not before.trials or before.status == "error":

@@ -32,8 +32,7 @@ def read_today(run: Run, task: Task | None) -> Run:
     require_first_references(run)
     if run.edited:
         raise EgoqaError(f"{run.folder}/{run.edited[0]}: was edited after the run was saved; {advice}")
-    # Without the task, its judges' prompts are unknown, so the verdicts stay as they are.
-    read = reread(run if task else _with_verdicts(run, None), task or _UnknownTask())
+    read = reread(run, task or _UnknownTask(), with_verdicts=bool(task))  # only the task knows its pass mark
     if not task and run.header.checksums:
         name = run.header.settings["task"]  # it may have a parser of its own
         remark = f"Its replies are read as they were saved. To read them by today's rules, give --trust {name}."
@@ -44,15 +43,7 @@ def read_today(run: Run, task: Task | None) -> Run:
         raise EgoqaError(
             f"{run.folder}: its records do not follow from its replies ({read.faults[0]}): {cause}; {advice}"
         )
-    if task:
-        return read.run
-    return replace(_with_verdicts(read.run, run), as_saved=run) if read.run.as_saved else run
-
-
-def _with_verdicts(run: Run, other: Run | None) -> Run:
-    verdicts = [record.verdicts for record in other.records] if other else [{} for _ in run.records]
-    records = [replace(record, verdicts=theirs) for record, theirs in zip(run.records, verdicts, strict=True)]
-    return replace(run, header=replace(run.header, judges=other.header.judges if other else []), records=records)
+    return read.run
 
 
 def require_first_references(run: Run) -> None:

@@ -194,9 +194,6 @@ class Run:
         source = self.header.predictions_from or f"{settings['model']}, {settings['method']}"
         return f"<Run of {settings['task']} by {source}: {counted(len(self.samples), 'question')}, {state}>"
 
-    def response_to(self, key: str) -> Response | None:
-        return self.calls[key].response if key in self.calls else None
-
     def annotated_like(self, saved: "Run") -> "Run":
         """With the frames' times and sizes and the blind baselines of `saved`, which only the data could give."""
         pairs = zip(self.records, saved.records, strict=True)

@@ -120,3 +120,17 @@ def test_other_edits_are_not_taken_for_a_change_of_egoqas(file, old, new):
 def test_a_change_to_the_users_own_method_still_fails_the_replay():
     Path("majority.py").write_text(Path("majority.py").read_text().replace("0.7", "0.9"))
     assert "the prompt changed" in api.replay(f"{SECOND}/majority", trust=TRUST).misses[0]
+
+
+@pytest.mark.parametrize("by_egoqa", [True, False])
+def test_a_changed_prompt_of_a_judge_keeps_the_saved_verdicts(run, server, monkeypatch, without_metrics, by_egoqa):
+    server.reply = lambda body: '{"correct": true, "score": 5}'
+    made = run("egocross-open", limit=2, judge="openai/judge", out="run")
+    monkeypatch.setitem(api.load_task("egocross-open").templates, "judge", "Grade this: {case}")
+    if by_egoqa:
+        header = json.loads(Path("run/run.json").read_text())
+        Path("run/run.json").write_text(json.dumps(header | {"versions": {}}))
+    assert (api.replay("run").ok, means(api.compare("run")["runs"][0])) == (by_egoqa, means(api.summarize(made)))
+    calls = Path("run/calls.jsonl")
+    calls.write_text("".join(calls.read_text().splitlines(keepends=True)[:-1]))
+    assert not api.replay("run").ok

@@ -10,7 +10,7 @@ from msgspec import convert
 from egoqa.cache.database import CacheError, Reader, database_in, explained_errors
 from egoqa.cache.entries import CALL, IDENTITY, IMPRINTS, Entry
 from egoqa.cache.frames import FrameStore
-from egoqa.cache.keys import Json, call_key
+from egoqa.cache.keys import Json, digest
 from egoqa.cache.progress import tracked
 from egoqa.cache.repair import Repaired, faults, repair
 from egoqa.cache.store import Store
@@ -107,7 +107,14 @@ def cache_prune(
             raise CacheError(f"{store.folder}: the cache is read-only, so nothing can be removed")
         for batch in tracked(batched(names), "Removing", len(names), watcher):
             store.set_notes(dict.fromkeys(batch))
+        if not statuses and older_than is None:  # no reply of these weights is left, so others may take their place
+            store.set_notes(dict.fromkeys(_imprints_of(models, store)))
     return found | {"removed": len(names)}
+
+
+def _imprints_of(models: set[str], store: Store) -> list[str]:
+    identities = [note["identity"] for name in store.names([IDENTITY]) if (note := store.note(name))]
+    return [IMPRINTS + digest(one) for one in identities if f"{one.get('provider')}/{one.get('name')}" in models]
 
 
 def _prune_frames(folder: Path, agreed: Callable[[Json], bool]) -> Json:
@@ -179,13 +186,10 @@ def _check_entry(name: str, value: Json) -> None:
 def _run_entries(folder: Path) -> list[Entry]:
     run = read_run(folder)
     header = run.header
-    identities = [model["identity"] for model in header.all_models] + list(header.metrics.values())
+    if call := run.foreign_call():
+        raise CacheError(f"{folder}: the call for {call.label} does not match its key")
     entries: dict[str, Json] = {IMPRINTS + name: {"imprints": found} for name, found in header.imprints.items()}
-    for call in run.calls.values():
-        request = call.request.to_json()
-        if not any(call_key(identity, request) == call.key for identity in identities):
-            raise CacheError(f"{folder}: the call for {call.label} does not match its key")
-        entries[CALL + call.key] = entry(call.model, call.response.to_json())
+    entries |= {CALL + key: entry(call.model, call.response.to_json()) for key, call in run.calls.items()}
     for model in header.all_models:
         if str(name := model.get("identity_note")).startswith(IDENTITY):
             trained = [m for s in run.samples if s.id in model.get("trained_on", ()) for m in s.marks]

@@ -15,7 +15,7 @@ def without_address(model: str) -> str:
     return model.partition("@http")[0]
 
 
-def public_name(model: str) -> str:
+def with_public_url(model: str) -> str:
     """`provider/name@URL` without the credentials of its URL."""
     name, at, url = model.partition("@http")
     return f"{name}@{public_url('http' + url)}" if at else name
@@ -23,13 +23,14 @@ def public_name(model: str) -> str:
 
 def recorded_names(models: Sequence[str]) -> dict[str, str]:
     """What a run calls each of a method's models: its name, with its address only where two have that name."""
-    names = [*map(without_address, {*map(public_name, models)})]
-    return {m: public_name(m) if names.count(without_address(m)) > 1 else without_address(m) for m in models}
+    names = [*map(without_address, {*map(with_public_url, models)})]
+    return {m: with_public_url(m) if names.count(without_address(m)) > 1 else without_address(m) for m in models}
 
 
 def without_passwords(text: str) -> str:
-    """Any text, with the user and password taken out of each URL in it."""
-    return re.sub(r"(?<=://)[^/\s\"]*@", "", text)
+    """Any text, with the user, the password and any key in the query taken out of each URL in it."""
+    text = re.sub(r"(?<=://)[^/\s\"]*@", "", text)
+    return re.sub(r"(?i)([?&][\w-]*(?:key|token|secret|password|sig|signature|auth)=)[^&\s\"\\]+", r"\1", text)
 
 
 def public_url(url: str) -> str:

@@ -57,6 +57,7 @@ class ModelFacts:
     # Limits of one request
     context: Count | None = None
     output_in_context: bool = False
+    refuses_long_prompts: bool = False  # its server is known to cut none, so that is not checked
     request_bytes: Count | None = None
     images: Count | None = None
 

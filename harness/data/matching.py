@@ -152,7 +152,8 @@ class _Matcher:
 
     def _about(self, clip: str) -> dict[str, Sample]:
         """The questions about the clip that shares the longest end of its path with this one."""
-        keys = clip_key(public_name(clip)), *_endings(clip)
+        keys = [clip_key(public_name(clip)), *_endings(clip)]
+        keys += _endings(re.sub(r"[/\\][^/\\]*\.(?:jpe?g|png|webp)$", "", clip))  # a frame in the clip's folder
         return next((self._by_clip[key] for key in keys if key in self._by_clip), {})
 
     def _asking(self, question: str, among: Sequence[Sample]) -> list[Sample]:

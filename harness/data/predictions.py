@@ -1,6 +1,7 @@
 """Reading a predictions file from any source."""
 
 import io
+import re
 import zipfile
 import zlib
 from collections.abc import Sequence
@@ -12,10 +13,9 @@ from egoqa.harness.core import limits
 from egoqa.harness.core.files import decode, parse_json_or_lines, read_bytes
 from egoqa.harness.core.sample import Sample
 from egoqa.harness.core.task import Source, Task
-from egoqa.harness.data.cells import BadCell, as_literal, column_name, folded, is_blank, one_or_more
-from egoqa.harness.data.choices import named_by
+from egoqa.harness.data.cells import BadCell, column_name, folded, is_blank
 from egoqa.harness.data.matching import IDS, match_rows
-from egoqa.harness.data.own_options import OwnOptions, are_alike
+from egoqa.harness.data.own_options import OwnOptions
 from egoqa.harness.data.tables import GRIDS, DataTable, Row, from_json, is_measurement, read_data_table
 
 # `answer` comes last: files that have one of the others keep the reference in it.
@@ -25,6 +25,8 @@ _ASIDES = (
     *("dataset", "domain", "category", "primary_category", "type", "question_type", "video_id", "model", "method"),
     *("confidence", "reason", "reasoning", "rationale", "explanation", "note", "notes", "comment"),
 )
+_ORDER = re.compile("order|perm|shuffle")
+_MOST = 0.75  # of the rows
 
 
 class Prediction(NamedTuple):
@@ -73,23 +75,39 @@ def has_fixed_order(task: Task) -> bool:
 
 
 def _refuse_unread_options(table: DataTable, unused: Sequence[str], rows: Sequence[tuple[Sample, Row]]) -> None:
-    """Under other names than the usual ones, the order of the columns need not be that of the letters."""
+    """Other cells may show that the options were shuffled, without saying which letter each one had."""
+    columns, listing, shuffled = [name for name in unused if name not in ("answer", *_ASIDES)], 0, []
+    for sample, row in rows:
+        cells = {name: folded(str(row.cells.get(name))) for name in columns}
+        text, options = " ".join(cells.values()), [*map(folded, sample.options)]
+        if columns and all(_end_of(option, text) for option in options):
+            listing += 1
+            if not _are_in_order(options, text):
+                shuffled.append((row, [name for name in columns if any(_end_of(o, cells[name]) for o in options)]))
+        for name in filter(_ORDER.search, columns):
+            if (order := re.findall(r"\d+", cells[name])) != sorted(order) and len({*order}) == len(options):
+                raise EgoqaError(f"{table.name}: {row.place}: {name} reorders the options; list them in `choices`")
+    # A reply that mentions all the options does so in few rows, and mostly in their order.
+    if listing >= _MOST * len(rows) and len(shuffled) > (1 - _MOST) * len(rows):
+        row, names = shuffled[0]
+        raise EgoqaError(
+            f"{table.name}: {row.place}: the options are in {', '.join(names)}, in another order than the dataset's; "
+            "if the predictions refer to it, list them in `choices`, or else remove that column"
+        )
 
-    def texts(row: Row, columns: Sequence[str]) -> list[str]:
-        cells = (cell for name in columns for cell in one_or_more(as_literal(row.cells.get(name))))
-        return [folded(str(cell)) for cell in cells if not is_blank(cell)]
 
-    def holds_options(name: str) -> bool:
-        return all(named_by(text, sample.options, "text") for sample, row in rows for text in texts(row, [name]))
+def _are_in_order(options: Sequence[str], text: str) -> bool:
+    end = 0
+    return all(end := _end_of(option, text, end) for option in options)
 
-    columns = [name for name in unused if name != "answer" and holds_options(name)]
-    if all(are_alike(texts(row, columns), sample.options) for sample, row in rows):
-        for sample, row in rows:
-            if texts(row, columns) != [*map(folded, sample.options)]:
-                raise EgoqaError(
-                    f"{table.name}: {row.place}: the options are in {', '.join(columns)}, in another order than the "
-                    "dataset's; if the predictions refer to it, name the columns A, B and so on, or `choices`"
-                )
+
+def _end_of(option: str, text: str, start: int = 0) -> int:
+    """Where the option's first mention as whole words ends, or 0 if there is none."""
+    while (found := text.find(option, start)) >= 0:
+        start, end = found + 1, found + len(option)
+        if not (text[found - 1 : found].isalnum() or text[end : end + 1].isalnum()):
+            return end
+    return 0
 
 
 def _table(path: Path) -> DataTable:

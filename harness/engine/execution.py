@@ -37,6 +37,7 @@ class Execution:
     saved: Run | None  # what `out` held before
     out: Path | None
     _paid: list[Call] = field(default_factory=list)
+    _stop: Stopped | None = None  # that came while the answers were graded
 
     def run(self) -> Run:
         self._check()
@@ -56,9 +57,11 @@ class Execution:
             except Stopped as stop:
                 if not writer:
                     raise
-                so_far = self._priced(read_run(writer.folder))
-                raise Interrupted(str(stop), so_far if only_grades else self._save(writer, so_far)) from None
-            return self._save(writer, self._final(self._noting_changes(run)))
+                raise Interrupted(str(stop), self._save(writer, self._priced(read_run(writer.folder)))) from None
+            if not self._stop:
+                return self._save(writer, self._final(self._noting_changes(run)))
+            so_far = self._priced(saved) if saved and only_grades else self._save(writer, self._final(run))
+            raise Interrupted(str(self._stop), so_far)
 
     def _check(self) -> None:
         misses = [(model, job) for model, job in self.dry.misses if job.phase.is_model_call]
@@ -82,6 +85,8 @@ class Execution:
         knew, note = bool(model.weights.known), self.models.watcher.note
         if model.confirmed and not model.weights.confirm():
             note(f"{model.name} does not answer now, so the replies of its last known weights are used.")
+        elif model.weights.unchecked:
+            note(f"{model.name} answers none of the prompts that check its weights, so new ones would not be noticed.")
         self.models.spending.budget.charge(self.dry.prices.total((model.name, one) for one in model.unanswered) or 0.0)
         calls = (call for call in self.dry.run.calls.values() if not isinstance(call.response, StandIn))
         if model.weights.known and not knew and any(call.model == model.name for call in calls):
@@ -93,22 +98,19 @@ class Execution:
         foreseen = {job.label for _, job in self.dry.misses}
 
         def fill(reference: ModelRef, jobs: list[Job]) -> Iterator[list[Result]]:
-            if not (model := self.models.find(reference)):
-                yield from failing(jobs, f"{reference.name} was not asked for in this command")
+            if self._stop or not (model := self.models.find(reference)):
+                yield from failing(jobs, str(self._stop or f"{reference.name} was not asked for in this command"))
                 return
             odd = {job.key: why for job in jobs for part in job.request.media() if (why := frameless(part))}
             yield [(job, Failure(odd[job.key])) for job in jobs if job.key in odd]
             if not (jobs := [job for job in jobs if job.key not in odd]):
                 return
-            if unforeseen := [job for job in jobs if job.label not in foreseen and job.phase.is_model_call]:
-                check_requests(model, unforeseen)
-                model.provider.check_sizes(unforeseen)
-                estimates = stand_ins(model, unforeseen, prices)
-                clear_for_spending([(model, job) for job in unforeseen], estimates, plan, prices, self.models.spending)
-                watcher.begin("Calls", len(jobs))
-            self.models.make_room_for(model)
             ended: set[str] = set()
             try:
+                if unforeseen := [job for job in jobs if job.label not in foreseen and job.phase.is_model_call]:
+                    self._clear_unforeseen(model, unforeseen)
+                    watcher.begin("Calls", len(jobs))
+                self.models.make_room_for(model)
                 # Held until the end, so that an error further up still stops the back end's workers.
                 batches = stack.enter_context(
                     closing(model.complete(jobs, self.models.spending.budget, prices, watcher.note))
@@ -119,10 +121,13 @@ class Execution:
                     watcher.advance(len(results), jobs[0].phase.title())
             except EgoqaError as error:
                 # The answers are worth keeping without their grades.
-                if isinstance(error, Stopped) or not jobs[0].phase.is_grading:
+                if not jobs[0].phase.is_grading:
                     raise
-                state = "cannot be used" if jobs[0].phase.is_model_call else "is not measured"
-                watcher.note(f"{reference.name} {state}: {error}")
+                if isinstance(error, Stopped):
+                    self._stop = error
+                else:
+                    state = "cannot be used" if jobs[0].phase.is_model_call else "is not measured"
+                    watcher.note(f"{reference.name} {state}: {error}")
                 yield from failing([job for job in jobs if job.key not in ended], str(error))
 
         def on_call(call: Call) -> None:
@@ -140,6 +145,12 @@ class Execution:
             stack.callback(watcher.end)
             ledger = Ledger(self.models.lookup(self.saved), fill, on_call)
             return plan.carry_out(ledger, writer.add_record) if writer else plan.carry_out(ledger)
+
+    def _clear_unforeseen(self, model: CachedModel, jobs: list[Job]) -> None:
+        check_requests(model, jobs)
+        model.provider.check_sizes(jobs)
+        estimates = stand_ins(model, jobs, self.dry.prices)
+        clear_for_spending([(model, job) for job in jobs], estimates, self.plan, self.dry.prices, self.models.spending)
 
     def _noting_changes(self, run: Run) -> Run:
         """Where today's code makes other records of the saved replies, say so, and record whose code that is."""

@@ -42,12 +42,16 @@ def _source_digest() -> str:
     return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:16]
 
 
+def is_of_another_egoqa(header: Header) -> bool:
+    return header.versions.get("source") != _source_digest()
+
+
 def is_only_egoqa_new(header: Header, task: Task, method: Method | None) -> bool:
     """Whether another egoqa made the run, with the same code of the user's as today."""
     if method and header.method_code not in (None, code_of(method)):
         return False
     own = plugin_digests(task, *(way.method for way in (ways_of(method) if method else ())))
-    return own.items() <= header.plugins.items() and header.versions.get("source") != _source_digest()
+    return own.items() <= header.plugins.items() and is_of_another_egoqa(header)
 
 
 def command_of(given: Settings) -> str:

@@ -17,11 +17,11 @@ from egoqa.harness.methods.base import Method
 from egoqa.harness.models.base import Job, Result
 from egoqa.harness.models.ledger import Ledger, ModelRef, failing
 from egoqa.harness.prompting.lines import prompt_lines
+from egoqa.harness.prompting.references import references
 from egoqa.harness.runs.record import Record, Run
 
 _DIFF_LINES = 40
 _NOT_SAVED = "not in the run folder"
-_TYPES = ("type", "category", "grouped_as")
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ def replay(saved: Run, task: Task, method: Method | None) -> Replay:
     unlike = [(today, new) for _, today, new in pairs if not _lacks_a_call(new) and changed_fields(today, new)]
     found = [text for pair in unlike for text in differences(*pair)]
     changes = [_reading(before, today) for before, today, _ in pairs if changed_fields(before, today)]
-    if (misses or found) and _is_egoqas_doing(saved, plan, method, unlike):
+    if (misses or found) and _is_egoqas_doing(saved, plan, method, missed, unlike):
         changes += [*misses, *(_reading(*pair) for pair in unlike)]
         misses, found = [], []
     elif misses:
@@ -60,7 +60,9 @@ def replay(saved: Run, task: Task, method: Method | None) -> Replay:
     faults += [*found, *_edits(saved, rebuilt, bool(missed))]
     if faults or misses:
         return Replay(rebuilt, misses, [] if misses else faults, rebuilt, [])
-    today = replace(saved, records=rebuilt.records, as_saved=saved) if unlike and not missed else read.run
+    # A method that reads the replies itself has today's answers only in the rebuilt run.
+    decided_anew = unlike and not missed and not any(_is_reordered(*pair) for pair in unlike)
+    today = replace(saved, records=rebuilt.records, as_saved=saved) if decided_anew else read.run
     return Replay(saved, [], [], today, changes)
 
 
@@ -93,30 +95,55 @@ def _described(saved: Run, missed: list[Job]) -> list[str]:
 
 
 def _reading(before: Record, after: Record) -> str:
+    if _is_reordered(before, after):
+        return f"question {before.id}: its options would now be shown in other orders"
     if before.prediction != after.prediction:
         return f"question {before.id}: saved as {before.prediction!r}, and now read as {after.prediction!r}"
     return f"question {before.id}: today's rules give other values for: {', '.join(changed_fields(before, after))}"
 
 
-def _is_egoqas_doing(saved: Run, plan: Plan, method: Method | None, unlike: list[tuple[Record, Record]]) -> bool:
+def _is_reordered(before: Record, after: Record) -> bool:
+    return [trial.order for trial in before.trials] != [trial.order for trial in after.trials]
+
+
+def _is_egoqas_doing(
+    saved: Run, plan: Plan, method: Method | None, missed: list[Job], unlike: list[tuple[Record, Record]]
+) -> bool:
     """Whether nothing but egoqa has changed: not the user's code, the run's settings and questions, or its calls."""
-    header, calls = saved.header, saved.calls
-    if not saved.complete or not is_only_egoqa_new(header, plan.prompts.task, method):
+    header = saved.header
+    if not (saved.complete and is_only_egoqa_new(header, plan.prompts.task, method) and _has_its_calls(saved, missed)):
         return False
-    # Nothing vouches for the records of run format 1, but a model's choice of a type may be read differently.
-    allowed = _TYPES if any(call.phase is Phase.CLASSIFICATION for call in calls.values()) else ()
-    if not header.checksums and any(name not in allowed for pair in unlike for name in changed_fields(*pair)):
+    if not header.checksums and not all(_is_known_change(saved, *pair) for pair in unlike):
         return False
-    if not isinstance(plan, AnswerPlan):
-        return True
-    turns = {(part, call.response.text) for call in calls.values() for part in call.request.messages[-1].parts[-1:]}
-    exchanges = [] if header.dialogues_from else [one for dialogue in saved.dialogues for one in dialogue.exchanges]
     settings = (header.settings, header.settings | {"resolution": None})  # see `_with_square_default`
-    return (
-        all(key in calls for record in saved.records for key in record.steps)
-        and all({(one.question, one.reply), (one.feedback, one.reflection)} <= turns for one in exchanges)
-        and any(header.fingerprint == fingerprint(plan, one, header.method_code) for one in settings)
+    return not isinstance(plan, AnswerPlan) or any(
+        header.fingerprint == fingerprint(plan, one, header.method_code) for one in settings
     )
+
+
+def _has_its_calls(saved: Run, missed: list[Job]) -> bool:
+    """Whether the folder has every call that the run made, and no other."""
+    header, calls = saved.header, saved.calls.values()
+    turns = {(part, call.response.text) for call in calls for part in call.request.messages[-1].parts[-1:]}
+    exchanges = [] if header.dialogues_from else [one for dialogue in saved.dialogues for one in dialogue.exchanges]
+    # Today's egoqa may prepare a group in other words, or once more without a copy of a question. It starts no other.
+    begun = {call.label.rpartition(",")[0] for call in calls}
+    groups = {job.label.rpartition(",")[0] for job in missed if job.phase is Phase.DIALOGUE}
+    return (
+        not saved.foreign_call()
+        and all(key in saved.calls for record in saved.records for key in record.steps)
+        and all({(one.question, one.reply), (one.feedback, one.reflection)} <= turns for one in exchanges)
+        and all(group in begun or " without " in group for group in groups)
+        and not any(job.phase is Phase.CLASSIFICATION for job in missed)
+    )
+
+
+def _is_known_change(saved: Run, before: Record, after: Record) -> bool:
+    """Nothing vouches for the records of run format 1, so only these two of egoqa's changes explain a difference."""
+    if _is_reordered(before, after):
+        return any(references(next(sample.options for sample in saved.samples if sample.id == before.id)))
+    classified = any(call.phase is Phase.CLASSIFICATION for call in saved.calls.values())
+    return classified and {*changed_fields(before, after)} <= {"type", "category", "grouped_as"}
 
 
 def _edits(saved: Run, run: Run, missed: bool) -> Iterator[str]:

@@ -40,7 +40,9 @@ def reread(saved: Run, task: Task, with_verdicts: bool = True) -> Rereading:
         sample = samples[before.id]
         if after.status == "error" != before.status:
             after = _tallied(saved, after, sample, task)
-        if after.prediction == before.prediction:
+        if not saved.header.finished:  # its answers have not been graded yet
+            after = replace(after, scores=before.scores, verdicts=before.verdicts)
+        elif after.prediction == before.prediction:
             after = _with_saved_verdicts(saved, before, after)
         records.append(after)
         if (changed := changed_fields(before, after)) and (

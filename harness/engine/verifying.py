@@ -12,8 +12,10 @@ from egoqa.harness.core.settings import Settings
 from egoqa.harness.core.task import Source, Task
 from egoqa.harness.core.watcher import Watcher
 from egoqa.harness.data.splits import load_split, select, source_for_run
+from egoqa.harness.engine.provenance import is_of_another_egoqa
 from egoqa.harness.engine.rereading import reread
 from egoqa.harness.engine.rescoring import with_answers
+from egoqa.harness.engine.seeds import plugin_methods
 from egoqa.harness.media.inventory import hash_media
 from egoqa.harness.runs import layout
 from egoqa.harness.runs.record import Header, Run
@@ -33,17 +35,22 @@ def read_today(run: Run, task: Task | None) -> Run:
     if run.edited:
         raise EgoqaError(f"{run.folder}/{run.edited[0]}: was edited after the run was saved; {advice}")
     read = reread(run, task or _UnknownTask(), with_verdicts=bool(task))  # only the task knows its pass mark
-    if not task and run.header.checksums:
-        name = run.header.settings["task"]  # it may have a parser of its own
-        remark = f"Its replies are read as they were saved. To read them by today's rules, give --trust {name}."
-        remarks = [*run.header.remarks, remark] if read.run.as_saved else run.header.remarks
-        return replace(run, header=replace(run.header, remarks=remarks))
+    if not task and run.header.checksums:  # it may have a parser of its own
+        advice = f"To read them by today's rules, give --trust {run.header.settings['task']}."
+        return _remarking(run, f"Its replies are read as they were saved. {advice}") if read.run.as_saved else run
     if read.faults:
         cause = "they were edited, or the task's own parser or scorer has changed"
         raise EgoqaError(
             f"{run.folder}: its records do not follow from its replies ({read.faults[0]}): {cause}; {advice}"
         )
+    decided = any(not trial.call for record in run.records for trial in record.trials)
+    if decided and plugin_methods(run.header.settings) and is_of_another_egoqa(run.header):
+        return _remarking(read.run, "The answers that its method decided stay as they were saved, by an earlier egoqa.")
     return read.run
+
+
+def _remarking(run: Run, remark: str) -> Run:
+    return replace(run, header=replace(run.header, remarks=[*run.header.remarks, remark]))
 
 
 def require_first_references(run: Run) -> None:

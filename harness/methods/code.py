@@ -98,15 +98,17 @@ def _imports(source: bytes, package: str) -> Iterator[str]:
                     yield package + name if name.startswith(".") else name
 
 
-def _outline(value: Any, home: str, modules: set[str], seen: set[object]) -> object:
+def _outline(value: Any, home: str, modules: set[str], seen: set[object], within: tuple[object, ...] = ()) -> object:
     """What a class of the script `home` does, with the functions and values that it uses. Adds to `modules`."""
 
     def of(*parts: object) -> list[object]:
-        return [_outline(part, home, modules, seen) for part in parts]
+        return [_outline(part, home, modules, seen, (*within, value)) for part in parts]
 
     if isinstance(value, str | bytes | int | float | Path | None):
         return repr(value)
     if isinstance(value, list | tuple | dict):
+        if any(value is outer for outer in within):
+            return "itself"
         return of(*(value.items() if isinstance(value, dict) else value))
     if isinstance(value, set | frozenset):
         return sorted(of(*value), key=str)
@@ -121,7 +123,7 @@ def _outline(value: Any, home: str, modules: set[str], seen: set[object]) -> obj
         return of(*(getattr(value, name, None) for name in ("fget", "func", "__func__", "args", "keywords")))
     value = unwrap(value) if callable(value) else value
     if not isinstance(value, type | FunctionType):
-        return of(type(value), value.pattern if isinstance(value, re.Pattern) else None)
+        return of(type(value), value.pattern if isinstance(value, re.Pattern) else getattr(value, "template", None))
     modules.add(str(value.__module__))
     if value.__module__ != home or value in seen:
         return value.__qualname__
@@ -137,8 +139,14 @@ def _outline(value: Any, home: str, modules: set[str], seen: set[object]) -> obj
             modules.add(imported := step.argval)
         elif step.opname == "IMPORT_FROM":
             modules.add(f"{imported}.{step.argval}")
-    cells = [cell.cell_contents for cell in value.__closure__ or ()]
-    return of(value.__code__, value.__defaults__, value.__kwdefaults__, cells, used)
+    for cell in value.__closure__ or ():
+        with suppress(ValueError):  # the variable has not been set yet
+            used.append(cell.cell_contents)
+    # Of an object such as a script's parsed arguments, only the attributes that are read count: its seed does not.
+    read = sorted({step.argval for step in _instructions(value.__code__) if step.opname == "LOAD_ATTR"})
+    held = [getattr(one, "__dict__", {}) for one in used if not isinstance(one, ModuleType) and not callable(one)]
+    used += [attributes[name] for attributes in held for name in read if name in attributes]
+    return of(value.__code__, value.__defaults__, value.__kwdefaults__, used)
 
 
 def _instructions(code: CodeType) -> Iterator[dis.Instruction]:

@@ -31,7 +31,8 @@ class WeightsCheck:
         self._provider, self._store, self._billed = provider, store, billed
         self.name = digest(identity)
         self.known = _stored(store, self.name)
-        self._confirmed = False
+        self.unchecked = False  # its server has answered none of the prompts, now or before
+        self._confirmed = self._asked_again = False
         self._outages = 0  # of the back end's, those since which the server has been checked
         self._next_watch = 0.0
 
@@ -47,6 +48,7 @@ class WeightsCheck:
             if (found := self._provider.imprint(False, self._billed)) is None:
                 break
             today += [found] if any(found) else []
+            self.unchecked = not (self.known or today)
             # The first time, a second asking shows how much the server differs from itself.
             if alike(self.known, today) or (len(today) > 1 and (not self.known or _noise(today) <= _ROUNDING)):
                 break
@@ -70,6 +72,9 @@ class WeightsCheck:
 
     def watch(self, outages: int) -> None:
         """During a run: one prompt now and then or after an outage, and all of them if that one has moved."""
+        if self.unchecked and not self._asked_again:  # it has just answered a call, so its fault may have passed
+            self._asked_again = True
+            self.confirm()
         was_down, start = outages > self._outages, time.monotonic()
         if not self.known or not (was_down or start >= self._next_watch):
             return

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, Self
 
 from egoqa.errors import EgoqaError
-from egoqa.harness.core.addresses import public_name, without_address
+from egoqa.harness.core.addresses import with_public_url, without_address
 from egoqa.harness.core.chat import Decoding, Image, Message, Part, Request, say
 from egoqa.harness.core.sample import LETTERS, Frame, Sample
 from egoqa.harness.core.settings import Settings
@@ -108,7 +108,7 @@ class Prompter:
 
     def for_model(self, model: str) -> Self:
         """A prompter whose requests go to one of `Method.models()`, with that model's own default decoding."""
-        name = public_name(model) if public_name(model) in self._models else without_address(model)
+        name = with_public_url(model) if with_public_url(model) in self._models else without_address(model)
         if name not in self._models:
             raise ValueError(f"the method's `models()` must return {name!r} before it can be called")
         other = copy(self)

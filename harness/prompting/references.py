@@ -23,7 +23,7 @@ _SIDE = re.compile(
     rf"|{_ALL}(?: (?:{_COUNT}))?(?: of)? (?P<b>(?:the )?(?:{_NOUN} )?(?:(?:listed|mentioned|given) )?"
     rf"(?:{_UP}|below|previous|preceding|following)(?: (?:{_COUNT}))?(?: {_NOUN}| ones)?)(?=\W*$| (?:is|are)\b)"
     rf"|{_ALL} of (?P<anywhere>(?:these|the others)(?=\W*$| (?:is|are)\b)|(?:the|these) (?:other |given )?{_NOUN}\b)"
-    rf"|(?P<c>(?:\bthe (?:{_UP})|\b(?:them|those|listed|mentioned) above)(?=\W*$)"
+    rf"|(?P<c>(?:\bthe (?:{_UP})|\b(?:them|those|listed|mentioned|everything) above)(?=\W*$)"
     r"|(?<=both )the above|(?<=all )the above"
     r"|^(?:以上|上述|上記)|l[ao]s anteriores|ci-dessus|oben genannten|\w*(?:вышеперечисленн|вышеуказанн)\w+)",
     re.IGNORECASE,
@@ -40,11 +40,11 @@ _AND = r"and|or|nor|then|y|et|und|и|和|与|或|及"
 _BETWEEN = re.compile(rf" ?(?:[,&+/、]|,? ?(?:{_AND})) ?", re.IGNORECASE)
 # The words that can stand around names without adding content of their own.
 _GLUE = re.compile(
-    rf"{_AND}|{_NOUN}|both|neither|either|all|none|only|not|but|except|same|as|of|the|is|are|correct|incorrect"
+    rf"{_AND}|{_NOUN}|both|neither|either|all|any|none|only|not|but|except|same|as|of|the|is|are|correct|incorrect"
     r"|true|false|right|wrong|together|followed|by|in|that|order|at|time|above|[都均]?(?:正确|对)",
     re.IGNORECASE,
 )
-_EVEN_ONE = re.compile(rf"{_NOUN}|same as|except|all but|^only [abd-z]\b|^[abd-z] only", re.IGNORECASE)
+_EVEN_ONE = re.compile(rf"{_NOUN}|same as|except|all but|^(?:only|not) [abd-z]\b|^[abd-z] only", re.IGNORECASE)
 
 
 class Reference(NamedTuple):
@@ -63,7 +63,12 @@ def references(options: tuple[str, ...]) -> list[list[Reference]]:
     # Where option A is "A and B", letters are the question's own labels.
     if any(own in reference.targets for own, found in enumerate(named) for reference in found):
         named = [[] for _ in options]
-    return [[*_by_side(options, own)] or found for own, found in enumerate(named)]
+    sides = [[*_by_side(options, own)] for own in range(len(options))]
+    # "Any of the above except B" has both kinds. In "both the above two", they are the same words.
+    return [
+        [*side, *(name for name in found if all(name.words[0] >= one.words[1] for one in side))]
+        for side, found in zip(sides, named, strict=True)
+    ]
 
 
 def movable(options: tuple[str, ...]) -> list[list[int]]:

@@ -100,6 +100,8 @@ def _header(path: Path, value: Json) -> Header:
         raise EgoqaError(f"{path}: run format {found} is newer than {layout.FORMAT}; upgrade egoqa")
     if found == 1:  # it did not record this, and these were its methods with examples
         value["uses_support"] = value["settings"]["method"] in ("icl", "rd")
+    elif value.get("finished"):  # so that a run whose checksums were removed counts as edited
+        value["checksums"] = dict.fromkeys(layout.CHECKED, "") | value.get("checksums", {})
     if found < 3:
         value["frame_rules"] = 1
     header = convert(value, Header)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Literal, TypedDict
 
-from egoqa.cache.keys import Json
+from egoqa.cache.keys import Json, call_key
 from egoqa.harness.core.chat import Request, Response
 from egoqa.harness.core.phases import Phase
 from egoqa.harness.core.plural import counted
@@ -193,6 +193,15 @@ class Run:
         settings, state = self.header.settings, "complete" if self.complete else "incomplete"
         source = self.header.predictions_from or f"{settings['model']}, {settings['method']}"
         return f"<Run of {settings['task']} by {source}: {counted(len(self.samples), 'question')}, {state}>"
+
+    def foreign_call(self) -> Call | None:
+        """The first call whose key is not that of its request to one of the run's models."""
+        identities = [*(model["identity"] for model in self.header.all_models), *self.header.metrics.values()]
+        for call in self.calls.values():
+            request = call.request.to_json()
+            if not any(call_key(identity, request) == call.key for identity in identities):
+                return call
+        return None
 
     def annotated_like(self, saved: "Run") -> "Run":
         """With the frames' times and sizes and the blind baselines of `saved`, which only the data could give."""

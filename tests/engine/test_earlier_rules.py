@@ -134,3 +134,36 @@ def test_a_changed_prompt_of_a_judge_keeps_the_saved_verdicts(run, server, monke
     calls = Path("run/calls.jsonl")
     calls.write_text("".join(calls.read_text().splitlines(keepends=True)[:-1]))
     assert not api.replay("run").ok
+
+
+def test_a_run_of_0_1_that_moved_referring_options_replays_with_no_second_figure():
+    for name in ("voted", "shuffled"):
+        replayed = api.replay(f"{FIRST}/{name}")
+        assert replayed.ok and replayed.today.records == replayed.run.records
+
+
+def test_removing_the_checksums_does_not_hide_an_edit():
+    edit_record(f"{SECOND}/choices", 5, shown=None, prediction=None, correct=False, status="unparsed")
+    header = Path(SECOND, "choices/run.json")
+    header.write_text(json.dumps(json.loads(header.read_text()) | {"checksums": {}}))
+    assert not api.replay(f"{SECOND}/choices").ok
+
+
+@pytest.mark.parametrize("folder", [FIRST, SECOND])
+def test_a_dialogue_cannot_be_removed_with_its_calls(folder):
+    shutil.rmtree(f"{folder}/dialogue/dialogues")
+    calls = Path(folder, "dialogue/calls.jsonl")
+    calls.write_text("".join(line for line in calls.read_text().splitlines(True) if '"phase":"answers"' in line))
+    assert not api.replay(f"{folder}/dialogue").ok
+
+
+def test_another_models_replies_do_not_pass_for_an_earlier_egoqas_prompts(run):
+    run(out="weak", revision="weak")
+    run(out="strong", revision="strong")
+    header = json.loads(Path("weak/run.json").read_text()) | {"versions": {}}
+    Path("strong/run.json").write_text(json.dumps(header | {"checksums": api.read_run("strong").header.checksums}))
+    assert not api.replay("strong").ok
+
+
+def test_a_comparison_says_that_a_methods_own_answers_stay_as_saved():
+    assert "as they were saved" in " ".join(api.compare(f"{SECOND}/majority")["runs"][0]["remarks"])

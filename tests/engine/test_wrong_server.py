@@ -97,7 +97,7 @@ def test_two_servers_with_one_model_name_each_answer_for_themselves(run, server,
 def test_no_password_in_a_methods_options_is_saved(run, server):
     url = server.url.replace("//", "//me:hunter2@")
     members = [f"openai/a@{url}", f"openai/b@{url}?key=hunter2"]
-    options = {"members": members, "more": {"second": members[1], "notes": f"see {url}"}}
+    options = {"members": members, "more": {"second": members[1], "notes": f"see {url}?v=2&api_key=hunter2"}}
     made = run(method=Panel(), method_option=options, limit=1, out="run")
     assert 'members=["openai/a", "openai/b"]' in made.header.settings["method_option"]
     assert not [path for path in Path().rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()]

@@ -47,6 +47,7 @@ class OpenAIServer(Server):
         self.keeps_start = False  # like LM Studio, drop whole messages behind the first user's instead
         self.drift = 0.0  # about how far training has moved each log-probability
         self.noise = 0.0  # likewise for the other calls in a batch, anew for each call
+        self.bills_fixed = False  # the calls with which egoqa checks the weights
         self._random = random.Random(0)
         self.cache = PromptCache()
         self.version: str | None = None  # the model that replies name, if not the one asked for
@@ -121,7 +122,7 @@ class OpenAIServer(Server):
         choice: Json = {"message": {"content": "".join(one["token"] for one in top[: body["max_tokens"]])}}
         if body.get("logprobs") and self.logprobs is not None:
             choice["logprobs"] = {"content": [top[0] | {"top_logprobs": top[: body["top_logprobs"]]}]}
-        return Reply({"choices": [choice], "usage": self.counted(body)})
+        return Reply({"choices": [choice], "usage": self.counted(body) if self.bills_fixed else None})
 
     def _cached(self, body: Json) -> tuple[Json, Callable[[], None]]:
         """From GPT-5.6, only breakpoints are cached. Unless told not to, the service puts one at the end."""

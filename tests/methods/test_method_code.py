@@ -160,3 +160,21 @@ def test_released_seeds_are_told_apart_by_the_digests_that_they_have(mine):
         released = {name: value for name, value in header.items() if name != "method_code"}
         Path(f"run{seed}/run.json").write_text(json.dumps(released))
     assert (rows("run0", "run1"), rows("run0", "run2")) == (1, 2)
+
+
+@pytest.mark.parametrize(
+    "top",
+    [
+        "import argparse\nargs = argparse.Namespace(letter={letter!r}, seed={seed})\nchosen = lambda: args.letter",
+        "from string import Template\ntext = Template({letter!r})\nchosen = lambda: text.substitute()",
+        "loop = [{letter!r}]\nloop.append(loop)\nchosen = lambda: loop[0]",
+        "def make():\n    return lambda: {letter!r} or unset\n    unset = 1\nchosen = make()",
+    ],
+)
+def test_a_script_counts_with_the_values_that_its_method_reads(run, top):
+    def code(letter, seed):
+        cell = {"__name__": "builtins"}
+        exec(METHOD.format(top=top.format(letter=letter, seed=seed), inside="LETTER = chosen()"), cell)
+        return run(method=cell["Mine"](), limit=1).header.method_code
+
+    assert code("A", 0) == code("A", 1) != code("B", 0)

@@ -1,6 +1,7 @@
 """Servers of the user's own: whose weights answer, whether they get the whole prompt, and which key they get."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -301,3 +302,11 @@ def test_a_check_says_whether_images_usage_and_caching_work(egoqa, monkeypatch, 
 
 def test_dashscope_is_asked_for_no_more_log_probabilities_than_it_gives(run):
     assert run(model="openai/qwen3-vl-plus", answer_by="logprobs", limit=1).records[0].status == "answered"
+
+
+def test_a_server_that_shares_its_tokens_among_the_frames_can_be_vouched_for(bench, server, monkeypatch):
+    server.usage = lambda body: {"prompt_tokens": 6000 if "image_url" in str(body) else 9, "completion_tokens": 1}
+    assert "refuses_long_prompts" in bench.complete(server, bench.jobs(1, frames=8), model="openai/mine").stopped
+    Path("facts.toml").write_text("[[model]]\nmatch = 'openai/mine'\nrefuses_long_prompts = true")
+    monkeypatch.setenv("EGOQA_MODELS", "facts.toml")
+    assert bench.one(server, bench.jobs(1, frames=8)[0], model="openai/mine")

@@ -115,7 +115,7 @@ def test_weights_that_gave_no_reply_may_be_replaced(run, server):
 
 def test_replies_that_a_release_cached_still_hit_and_are_guarded_from_then_on(run, options, server):
     server.inject(*[error(404)] * 99, on="fixed")  # so that the cache learns nothing of the weights
-    run(limit=4)
+    assert run(limit=4, watcher=(notes := Notes())).complete and "would not be noticed" in notes.said[0]
     server._injected.clear()
     assert run(limit=4, watcher=(notes := Notes())).spent.calls == 0 and "taken to be" in notes.said[0]
     server.drift = 1.0
@@ -170,8 +170,27 @@ def test_a_vendors_model_behind_a_proxy_is_not_asked(run, server):
 
 
 def test_the_fixed_prompts_are_billed_where_the_server_has_a_price(run, server):
+    server.bills_fixed = True
     Path("prices.json").write_text(json.dumps({"openai/stand-in": {"input": 1000, "output": 0}}))
     first = run(limit=1, prices="prices.json")
     fixed = first.spent.usd - api.summarize(first)["usd"]
     again = run(limit=1, prices="prices.json", spending=(spending := Spending(100, False, api.Watcher())))
     assert again.spent.usd == pytest.approx(fixed / 2) == spending.budget.spent > 0
+
+
+@pytest.mark.parametrize("case", ["a failure at first", "a name like a vendor's"])
+def test_nothing_turns_the_check_off_by_accident(run, server, case):
+    name = "stand-in" if case == "a failure at first" else "gpt-4o-distilled"
+    server.models = [{"id": name, "owned_by": "vllm"}]
+    server.inject(*[error(500)] * 4 * (case == "a failure at first"), on="fixed")
+    run(model=f"openai/{name}", limit=2, yes=True)
+    server.drift = 1.0
+    with pytest.raises(Stopped, match=OTHER_WEIGHTS):
+        run(model=f"openai/{name}", yes=True)
+
+
+def test_pruning_a_model_makes_way_for_new_weights(run, options, server):
+    run(limit=2)
+    api.cache_prune(options["cache"], model=options["model"], yes=True)
+    server.drift = 1.0
+    assert run(limit=2, out="new").spent.calls == 2

@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -45,12 +46,11 @@ def replying(server, tokens):
     server.usage = lambda body: {"prompt_tokens": 500, "completion_tokens": tokens}
 
 
-def answering_eight_at_once(server, after=0):
+def answering_eight_at_once(server):
     together = threading.Barrier(8)
 
     def wait(number, body):
-        if number > after:
-            together.wait(20)
+        together.wait(20)
 
     server.fault = wait
 
@@ -77,11 +77,6 @@ def test_a_cheap_run_is_not_slowed(run, server):
     answering_eight_at_once(server)
     assert run(prices=priced(output=100, input=1)).complete
     assert (server.most_in_flight, server.probes, server.requests["chat"]) == (8, 0, 40)
-
-
-def test_worst_cases_stop_counting_once_calls_are_known_to_cost_little(run, server):
-    answering_eight_at_once(server, after=32)
-    assert run(prices=priced(output=1000), max_tokens=4000).complete and server.most_in_flight == 8
 
 
 def test_lost_replies_do_not_count_at_their_worst(run, server):
@@ -164,3 +159,14 @@ def test_a_large_known_part_needs_its_own_yes(partly_priced):
     with pytest.raises(api.Stopped, match=r"\$40\.00"):
         api.run("egocross-open", watcher=(asker := Asker(False)), **partly_priced)
     assert asker.asked == [(40, 40)]
+
+
+def test_calls_in_flight_that_all_turn_long_pass_the_5_dollars_by_at_most_1(run, server, tmp_path):
+    def usage(body):
+        time.sleep(0.2 * (long := server.calls >= 60))
+        return {"prompt_tokens": 500, "completion_tokens": 32_000 if long else 5}
+
+    server.usage, many = usage, make_egocross(tmp_path / "many", questions=160, frames=1)
+    with pytest.raises(api.Stopped) as stop:
+        run(data=many, prices=priced(output=12), max_tokens=32_000, concurrency=64)
+    assert 4 < stop.value.run.spent.usd <= 6

@@ -168,3 +168,17 @@ def test_a_judge_that_cannot_be_loaded_spoils_no_run(run, options, egoqa, monkey
 
     assert not run("egocross-open", out="new", judge="broken/judge").complete
     assert api.read_run("new").header.checksums and api.score("new", drop_judge=["broken/judge"]).complete
+
+
+def test_a_judge_that_stops_the_command_leaves_the_answers_finished(run, server, monkeypatch):
+    server.fault = lambda number, body: error(401) if body["model"] == "judge" else None
+    with pytest.raises(api.Stopped):
+        run("egocross-open", out="run", judge="openai/judge")
+    assert api.read_run("run").header.checksums and api.score("run", drop_judge=["openai/judge"]).complete
+
+
+def test_an_unfinished_run_of_open_answers_is_not_taken_for_edited(run, server):
+    server.fault = lambda number, body: error(401) if number > 3 else None
+    with pytest.raises(api.Stopped):
+        run("egocross-open", out="run", concurrency=1)
+    assert not api.compare("run")["complete"]

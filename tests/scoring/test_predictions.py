@@ -278,3 +278,28 @@ def test_the_files_of_egocross_and_rekv(shared, standin):
     assert read(cases / "wrapped-results/results.json", data=standin, limit=2) == ["C", None]
     run = api.score(cases / "rekv-results/results.csv", task="qaego4d-close", data=cases / "rekv-results")
     assert [record.correct for record in run.records] == [True, False]
+
+
+@pytest.mark.parametrize("column", ["prompt", "messages"])
+@pytest.mark.parametrize("label", ["(x)", "[X]", "X -", "|"])
+def test_options_in_another_order_are_noticed_in_any_cell(column, label):
+    def rows(orders):
+        texts = (" ".join(f"{label} {text}" for text in order) for order in orders)
+        return [
+            [n, f"Choose. {text}", "ABCD"[order.index(TOOLS[n])]]
+            for n, (text, order) in enumerate(zip(texts, orders, strict=True))
+        ]
+
+    assert all(record.correct for record in tools(["id", column, "prediction"], rows([TOOLS] * 4)).records)
+    with pytest.raises(api.EgoqaError, match=f"line 3: the options are in {column}, in another order"):
+        tools(["id", column, "prediction"], rows(TURNED))
+
+
+def test_a_column_of_option_orders_is_not_passed_over():
+    with pytest.raises(api.EgoqaError, match="option_order"):
+        tools(["id", "option_order", "prediction"], [[1, [1, 2, 3, 0], "A"]])
+
+
+def test_a_frame_names_the_clip_whose_folder_it_is_in():
+    rows = [[n, f"/frames/{n}/first.jpg", "ABCD"[n]] for n in range(4)]
+    assert all(record.correct for record in tools(["id", "video_path", "prediction"], rows).records)

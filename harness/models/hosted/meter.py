@@ -19,6 +19,7 @@ from egoqa.harness.money.rates import FREE, MILLION, Price
 MARGIN = 1.25  # over our own count of the input
 _DEAREST_FRAME = 40_000  # tokens. No model that we know of bills more: gpt-4o-mini has 36,835 for 720p
 _RECENT = 50  # calls, by which an allowance judges the next
+_MOST_OVER = 1.0  # dollars
 _USUAL_OUTPUT = 400  # tokens, where no reply has said how many it had
 
 
@@ -107,7 +108,10 @@ class Meter:
             return self.worst(_dearest(size), output, batch)
         # After n calls, the next is dearer than all of them about once in n + 1 times.
         with self._lock:
-            return worst * min(1.0, max(self._shares[output], default=0.0) + 1 / (self._in_round[output] + 1))
+            share = min(1.0, max(self._shares[output], default=0.0) + 1 / (self._in_round[output] + 1))
+        # Even if all the calls in flight cost their worst, they must not go far past the allowance.
+        left = max(0.0, (self.budget.limit or 0.0) - self.budget.spent)
+        return worst * (share if batch else max(share, left / (left + _MOST_OVER)))
 
     def likely(self, size: RequestSize, output: int, batch: bool = False) -> float:
         """What must be left of an allowance for this call. Before any call has been priced, that is nothing."""

@@ -78,9 +78,9 @@ class OpenAIBackend(HostedBackend):
 
 def _guard_for(provider: ChatModel, context: Context) -> TruncationGuard | None:
     """None for the services and servers that refuse a prompt that is too long."""
-    if provider.at_vendor or not provider.compatible:
+    if provider.at_vendor or not provider.compatible or provider.facts.refuses_long_prompts:
         return None
     with suppress(NoListing):
         provider.listed = provider.listed or served.read(provider)
     kind = provider.listed.kind if provider.listed else provider.spec.provider
-    return None if kind in (served.LLAMA_CPP, served.VLLM) else TruncationGuard(kind == served.OLLAMA, context.notify)
+    return None if kind in served.ENGINES else TruncationGuard(kind == served.OLLAMA, context.notify)

@@ -62,8 +62,9 @@ class ChatModel(Hosted):
 
     def imprint(self, quick: bool, billed: Callable[[Response], None]) -> Imprint | None:
         """A vendor's model is not asked, also behind a proxy: each call is billed, and its name fixes its weights."""
-        own = self._watched() and not (self.at_vendor or self.facts.context or is_vendors_name(self.spec.name))
-        return probes.imprint(self, quick, billed) if own else None
+        holds_weights = self.listed and self.listed.kind in served.ENGINES
+        vendors = self.at_vendor or self.facts.context or is_vendors_name(self.spec.name)
+        return probes.imprint(self, quick, billed) if self._watched() and (holds_weights or not vendors) else None
 
     def _watched(self) -> bool:
         return self.lists_weights and self.custom and not self.spec.revision

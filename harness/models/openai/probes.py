@@ -4,11 +4,7 @@ They are asked before every cached run too, so this does without the SDK. Caches
 so neither they nor their picture may ever change.
 """
 
-import base64
-import hashlib
-import io
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 from egoqa.cache.keys import Json
@@ -21,12 +17,26 @@ _TEXT_PROMPT = "Name something that a person might be holding in a kitchen."
 _PICTURE_PROMPTS = ("Describe this picture.", "What could this be used for?", "Which colour stands out?")
 _TOP_TOKENS = 5  # the most that every service with log-probabilities gives
 _TEXT_TOKENS = 24
+# Sixteen coloured squares, 224 pixels a side.
+_PICTURE = (
+    "data:image/png;base64,iVBORw0KGgoAAAANSUhEUgAAAOAAAADgCAIAAACVT/22AAAC8UlEQVR4nO3UIU4XcBzGYf+OyvQAjCTBKtHNQvESVK7g"
+    "5mgYHUdgYwQIRjcLNufokIjOKGeAG7Bf+37cnucEb/js3Xy4vXzxP7g4v5qesGT/x7vpCUv+XO9OT1jycnoAPEegpAmUNIGSJlDSBEqaQEkTKGkCJU"
+    "2gpAmUNIGSJlDSBEqaQEkTKGkCJU2gpAmUNIGSJlDSBEqaQEkTKGkCJU2gpAmUNIGSJlDSBEqaQEkTKGkCJU2gpAmUNIGSJlDSBEqaQEkTKGkCJU2g"
+    "pAmUNIGSJlDSBEqaQEkTKGkCJU2gpAmUNIGSJlDSBEqaQEnb2js5mt6w5NvZ9+kJS96/upuesOTvx6/TE5Z4UNIESppASRMoaQIlTaCkCZQ0gZImUN"
+    "IESppASRMoaQIlTaCkCZQ0gZImUNIESppASRMoaQIlTaCkCZQ0gZImUNIESppASRMoaQIlTaCkCZQ0gZImUNIESppASRMoaQIlTaCkCZQ0gZImUNIE"
+    "SppASRMoaQIlTaCkCZQ0gZImUNIESppASRMoaQIlTaCkCZS0zfH9p+kNSz5vLqcnLLl++zA9Ycmbw9PpCUs8KGkCJU2gpAmUNIGSJlDSBEqaQEkTKG"
+    "kCJU2gpAmUNIGSJlDSBEqaQEkTKGkCJU2gpAmUNIGSJlDSBEqaQEkTKGkCJU2gpAmUNIGSJlDSBEqaQEkTKGkCJU2gpAmUNIGSJlDSBEqaQEkTKGkC"
+    "JU2gpAmUNIGSJlDSBEqaQEkTKGkCJU2gpAmUNIGSJlDSBEra5vfpzfSGJT93/k1PWHLwuD09YcmX17+mJyzxoKQJlDSBkiZQ0gRKmkBJEyhpAiVNoK"
+    "QJlDSBkiZQ0gRKmkBJEyhpAiVNoKQJlDSBkiZQ0gRKmkBJEyhpAiVNoKQJlDSBkiZQ0gRKmkBJEyhpAiVNoKQJlDSBkiZQ0gRKmkBJEyhpAiVNoKQJ"
+    "lDSBkiZQ0gRKmkBJEyhpAiVNoKQJlDSBkiZQ0gRKmkBJEyhpT914GnaD2cSxAAAAAElFTkSuQmCC"
+)
 
 
 def imprint(provider: Hosted, quick: bool, billed: Callable[[Response], None]) -> Imprint:
     """Each prompt is asked alone, as others in its batch would change the rounding. `quick` asks only the first."""
+    picture = {"type": "image_url", "image_url": {"url": _PICTURE}}
     contents: list[Any] = [_TEXT_PROMPT]
-    contents += [] if quick else [[_picture(), {"type": "text", "text": text}] for text in _PICTURE_PROMPTS]
+    contents += [] if quick else [[picture, {"type": "text", "text": text}] for text in _PICTURE_PROMPTS]
     found: Imprint = [{} for _ in contents]
     for number, content in enumerate(contents):
         body = {"model": provider.spec.name, "messages": [{"role": "user", "content": content}], "temperature": 0}
@@ -65,14 +75,3 @@ def _text(choice: Any) -> dict[str, float]:
             texts = [message.get(name) for name in ("reasoning_content", "reasoning", "content")]
             return {text: 0.0} if (text := "".join(one for one in texts if isinstance(one, str))) else {}
     return {}
-
-
-@cache
-def _picture() -> Json:
-    """Sixteen coloured squares."""
-    from PIL import Image
-
-    squares = Image.frombytes("RGB", (4, 4), hashlib.sha384(b"egoqa").digest())
-    squares.resize((224, 224), Image.Resampling.NEAREST).save(file := io.BytesIO(), "PNG")
-    url = f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
-    return {"type": "image_url", "image_url": {"url": url}}

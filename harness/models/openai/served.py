@@ -9,7 +9,8 @@ from egoqa.harness.models.hosted import listing
 from egoqa.harness.models.hosted.provider import Hosted
 from egoqa.harness.models.hosted.secrets import Scrubber, key_from
 
-OLLAMA, LLAMA_CPP, VLLM = "ollama", "llamacpp", "vllm"
+OLLAMA, LLAMA_CPP = "ollama", "llamacpp"
+ENGINES = (LLAMA_CPP, "vllm", "sglang")  # these load weights themselves, and refuse a prompt that is too long
 
 _WEIGHTS = re.compile(
     r"id|root|parent|owned_by|canonical_slug|hugging_face_id"

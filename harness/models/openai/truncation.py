@@ -47,7 +47,8 @@ class TruncationGuard:
                     Kind.FATAL,
                     f"the server silently cuts prompts: it counts {counted:,} tokens for a prompt with {size.images} "
                     f"frames, and {halves:,} for its two halves. No reply to a cut prompt was stored. {advice}, "
-                    "or lower --max-frames, --support-frames or --max-pixels",
+                    "or lower --max-frames, --support-frames or --max-pixels. If it only gives each frame fewer "
+                    "tokens when there are more, set refuses_long_prompts in $EGOQA_MODELS",
                 )
             tokens, images = max(self._whole.tokens, size.tokens), max(self._whole.images, size.images)
             self._whole = RequestSize(tokens, images=images)

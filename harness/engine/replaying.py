@@ -13,6 +13,7 @@ from egoqa.harness.engine.planning import fingerprint
 from egoqa.harness.engine.provenance import is_only_egoqa_new
 from egoqa.harness.engine.rereading import changed_fields, differences, reread
 from egoqa.harness.engine.rescoring import RescorePlan
+from egoqa.harness.engine.seeds import plugin_methods
 from egoqa.harness.methods.base import Method
 from egoqa.harness.models.base import Job, Result
 from egoqa.harness.models.ledger import Ledger, ModelRef, failing
@@ -123,19 +124,26 @@ def _is_egoqas_doing(
 
 def _has_its_calls(saved: Run, missed: list[Job]) -> bool:
     """Whether the folder has every call that the run made, and no other."""
-    header, calls = saved.header, saved.calls.values()
-    turns = {(part, call.response.text) for call in calls for part in call.request.messages[-1].parts[-1:]}
-    exchanges = [] if header.dialogues_from else [one for dialogue in saved.dialogues for one in dialogue.exchanges]
     # Today's egoqa may prepare a group in other words, or once more without a copy of a question. It starts no other.
-    begun = {call.label.rpartition(",")[0] for call in calls}
+    begun = {call.label.rpartition(",")[0] for call in saved.calls.values()}
     groups = {job.label.rpartition(",")[0] for job in missed if job.phase is Phase.DIALOGUE}
     return (
         not saved.foreign_call()
         and all(key in saved.calls for record in saved.records for key in record.steps)
-        and all({(one.question, one.reply), (one.feedback, one.reflection)} <= turns for one in exchanges)
         and all(group in begun or " without " in group for group in groups)
         and not any(job.phase is Phase.CLASSIFICATION for job in missed)
+        and (bool(saved.header.dialogues_from) or _dialogues_fit_their_calls(saved))
     )
+
+
+def _dialogues_fit_their_calls(saved: Run) -> bool:
+    calls = [call for call in saved.calls.values() if call.phase is Phase.DIALOGUE]
+    asked = {(part, call.response.text) for call in calls for part in call.request.messages[-1].parts[-1:]}
+    exchanges = [one for dialogue in saved.dialogues for one in dialogue.exchanges]
+    written = {turn for one in exchanges for turn in ((one.question, one.reply), (one.feedback, one.reflection))}
+    # A blocked exchange is left out of its dialogue, and a user's method may prepare its groups in any way.
+    all_written = not (plugin_methods(saved.header.settings) or any(one.blocked for one in saved.dialogues))
+    return written == asked if all_written else written <= asked
 
 
 def _is_known_change(saved: Run, before: Record, after: Record) -> bool:

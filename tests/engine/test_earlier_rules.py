@@ -150,8 +150,9 @@ def test_removing_the_checksums_does_not_hide_an_edit():
 
 
 @pytest.mark.parametrize("folder", [FIRST, SECOND])
-def test_a_dialogue_cannot_be_removed_with_its_calls(folder):
+def test_a_dialogue_cannot_be_removed_with_or_without_its_calls(folder):
     shutil.rmtree(f"{folder}/dialogue/dialogues")
+    assert not api.replay(f"{folder}/dialogue").ok
     calls = Path(folder, "dialogue/calls.jsonl")
     calls.write_text("".join(line for line in calls.read_text().splitlines(True) if '"phase":"answers"' in line))
     assert not api.replay(f"{folder}/dialogue").ok

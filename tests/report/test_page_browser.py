@@ -332,7 +332,7 @@ def test_unreadable_verdicts_are_counted_and_can_be_found(visit, tmp_path, witho
         def reply(body):
             if body["model"] != "judge":
                 return answer
-            verdict = next(said for word, said in verdicts.items() if word in prompt_text(body))
+            verdict = next((said for word, said in verdicts.items() if word in prompt_text(body)), "A")
             return json.dumps({"pred": verdict, "score": 4}) if verdict else "Hmm."
 
         return ran("qaego4d-open", folder, reply, video="none", out=answer)

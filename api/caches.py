@@ -95,6 +95,8 @@ def cache_prune(
             if chosen(call):
                 tally.add(stored, call)
                 names.append(stored.name)
+        # Once no reply of a model's weights is left, other weights may take their place.
+        imprints = [] if statuses or older_than is not None else _imprints_of(models, reader)
     if absent := models - present:
         raise EgoqaError(
             f"the cache has no calls of {min(absent)}; it has {', '.join(sorted(present)) or 'none at all'}"
@@ -107,13 +109,12 @@ def cache_prune(
             raise CacheError(f"{store.folder}: the cache is read-only, so nothing can be removed")
         for batch in tracked(batched(names), "Removing", len(names), watcher):
             store.set_notes(dict.fromkeys(batch))
-        if not statuses and older_than is None:  # no reply of these weights is left, so others may take their place
-            store.set_notes(dict.fromkeys(_imprints_of(models, store)))
+        store.set_notes(dict.fromkeys(imprints))
     return found | {"removed": len(names)}
 
 
-def _imprints_of(models: set[str], store: Store) -> list[str]:
-    identities = [note["identity"] for name in store.names([IDENTITY]) if (note := store.note(name))]
+def _imprints_of(models: set[str], reader: Reader) -> list[str]:
+    identities = [note.value["identity"] for note in reader.entries(IDENTITY, "", Watcher())]
     return [IMPRINTS + digest(one) for one in identities if f"{one.get('provider')}/{one.get('name')}" in models]
 
 

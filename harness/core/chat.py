@@ -208,12 +208,17 @@ class Response:
         return self.finish == "blocked" or not (self.text.strip() or self.values or self.embeddings)
 
     @property
+    def choices_probability(self) -> float:
+        """How much of the first token's probability the choices have together."""
+        return math.fsum(math.exp(min(value, 0)) for value in (self.values or {}).values())
+
+    @property
     def confidence(self) -> float | None:
         """The likeliest choice's share of the probability that the choices have together.
 
         None if that is under 1%. The model was then about to write something else, such as its thoughts.
         """
-        if not self.values or math.fsum(math.exp(min(value, 0)) for value in self.values.values()) < _LEAST_CHOICE:
+        if not self.values or self.choices_probability < _LEAST_CHOICE:
             return None
         top = max(self.values.values())
         return round(1 / math.fsum(math.exp(value - top) for value in self.values.values()), 6)

@@ -87,6 +87,10 @@ class Task(ABC):
         return usual
 
     @property
+    def has_own_parser(self) -> bool:
+        return type(self).read_answer is not Task.read_answer
+
+    @property
     def has_own_scorer(self) -> bool:
         return type(self).is_correct is not Task.is_correct
 

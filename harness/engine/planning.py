@@ -180,6 +180,12 @@ def fingerprint(plan: AnswerPlan, settings: Json, method_code: Json | None) -> s
     return digest([*own, samples, support, dialogues, *others, *filter(None, [method_code])])
 
 
+def has_fingerprint(held: Header, plan: AnswerPlan, method_code: Json | None) -> bool:
+    """A run that got square frames by default has them in its settings, but not in its fingerprint."""
+    forms = held.settings, held.settings | {"resolution": None}
+    return any(held.fingerprint == fingerprint(plan, settings, method_code) for settings in forms)
+
+
 def _lender(folder: Path, support: Sequence[Sample]) -> Run:
     lender = read_run(folder)
     if not lender.dialogues:

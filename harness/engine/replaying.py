@@ -9,20 +9,18 @@ from egoqa.harness.core.phases import Phase
 from egoqa.harness.core.task import Task
 from egoqa.harness.engine.answering import AnswerPlan
 from egoqa.harness.engine.plan import Plan
-from egoqa.harness.engine.planning import fingerprint
+from egoqa.harness.engine.planning import has_fingerprint
 from egoqa.harness.engine.provenance import is_only_egoqa_new
-from egoqa.harness.engine.rereading import changed_fields, differences, reread
+from egoqa.harness.engine.rereading import NOT_SAVED, changed_fields, differences, from_calls, reread
 from egoqa.harness.engine.rescoring import RescorePlan
 from egoqa.harness.engine.seeds import plugin_methods
 from egoqa.harness.methods.base import Method
-from egoqa.harness.models.base import Job, Result
-from egoqa.harness.models.ledger import Ledger, ModelRef, failing
+from egoqa.harness.models.base import Job
 from egoqa.harness.prompting.lines import prompt_lines
 from egoqa.harness.prompting.references import references
 from egoqa.harness.runs.record import Record, Run
 
 _DIFF_LINES = 40
-_NOT_SAVED = "not in the run folder"
 
 
 @dataclass(frozen=True)
@@ -47,7 +45,8 @@ def replay(saved: Run, task: Task, method: Method | None) -> Replay:
     plan: Plan = RescorePlan.of(task, saved)
     if method:
         plan = AnswerPlan(saved.header, saved.samples, saved.support, plan.prompts, method, saved.dialogues)
-    rebuilt, missed = _rebuilt(saved, plan)
+    rebuilt, missed = from_calls(plan, saved.calls.values())
+    rebuilt = replace(rebuilt, folder=saved.folder).annotated_like(saved)
     pairs = list(zip(saved.records, read.run.records, rebuilt.records, strict=True))
     misses = _described(saved, missed)
     unlike = [(today, new) for _, today, new in pairs if not _lacks_a_call(new) and changed_fields(today, new)]
@@ -67,21 +66,9 @@ def replay(saved: Run, task: Task, method: Method | None) -> Replay:
     return Replay(saved, [], [], today, changes)
 
 
-def _rebuilt(saved: Run, plan: Plan) -> tuple[Run, list[Job]]:
-    """The run as today's code makes it, and the calls that it would need beyond the saved ones."""
-    missed: list[Job] = []
-
-    def miss(model: ModelRef, jobs: list[Job]) -> list[list[Result]]:
-        missed.extend(jobs)
-        return failing(jobs, _NOT_SAVED)
-
-    run = plan.carry_out(Ledger(lambda key: saved.calls[key].response if key in saved.calls else None, miss))
-    return replace(run, folder=saved.folder).annotated_like(saved), missed
-
-
 def _lacks_a_call(record: Record) -> bool:
     unjudged = any(verdict["status"] == "error" for verdict in record.verdicts.values())
-    return unjudged or (record.error or "").endswith(_NOT_SAVED)
+    return unjudged or (record.error or "").endswith(NOT_SAVED)
 
 
 def _described(saved: Run, missed: list[Job]) -> list[str]:
@@ -116,10 +103,7 @@ def _is_egoqas_doing(
         return False
     if not header.checksums and not all(_is_known_change(saved, *pair) for pair in unlike):
         return False
-    settings = (header.settings, header.settings | {"resolution": None})  # see `_with_square_default`
-    return not isinstance(plan, AnswerPlan) or any(
-        header.fingerprint == fingerprint(plan, one, header.method_code) for one in settings
-    )
+    return not isinstance(plan, AnswerPlan) or has_fingerprint(header, plan, header.method_code)
 
 
 def _has_its_calls(saved: Run, missed: list[Job]) -> bool:

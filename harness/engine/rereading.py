@@ -2,17 +2,22 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from egoqa.harness.core.phases import Phase
 from egoqa.harness.core.sample import LETTERS, Sample
 from egoqa.harness.core.task import Task
+from egoqa.harness.engine.plan import Plan
 from egoqa.harness.engine.provenance import plugin_digests
 from egoqa.harness.engine.rescoring import RescorePlan
-from egoqa.harness.models.ledger import Ledger, failing
+from egoqa.harness.models.base import Job, Result
+from egoqa.harness.models.ledger import Ledger, ModelRef, failing
 from egoqa.harness.prompting.orders import as_shown
-from egoqa.harness.runs.record import Record, Run, Trial
+from egoqa.harness.runs.record import Call, Record, Run, Trial
 from egoqa.harness.scoring.records import read_reply, tallied
+
+NOT_SAVED = "not in the run folder"
 
 _READ = ("trials", "prediction", "status", "correct", "confidence", "scores", "verdicts")
 _STATED = re.compile(r"(?:\A|answer[*_]*:|answer is:?)[\s*_(]*([A-Z])[\s*_).]*\Z", re.IGNORECASE)
@@ -29,12 +34,11 @@ class Rereading:
 
 def reread(saved: Run, task: Task, with_verdicts: bool = True) -> Rereading:
     """No model is asked, so a reply that today's rules would show to a reader counts as unclear."""
-    responses = {key: call.response for key, call in saved.calls.items() if with_verdicts or call.phase != Phase.JUDGE}
-    ledger = Ledger(responses.get, lambda model, jobs: failing(jobs, "not in the run folder"))
-    graded = RescorePlan.of(task, saved).carry_out(ledger).records
+    calls = [call for call in saved.calls.values() if with_verdicts or call.phase is not Phase.JUDGE]
+    graded = from_calls(RescorePlan.of(task, saved), calls)[0].records
     samples = {sample.id: sample for sample in saved.samples}
-    records, faults = [], []
-    own_rules = type(task).read_answer is not Task.read_answer or task.has_own_scorer
+    records, faults, differs = [], [], False
+    own_rules = task.has_own_parser or task.has_own_scorer
     user_changed_them = own_rules and not plugin_digests(task).items() <= saved.header.plugins.items()
     for before, after in zip(saved.records, graded, strict=True):
         sample = samples[before.id]
@@ -45,12 +49,22 @@ def reread(saved: Run, task: Task, with_verdicts: bool = True) -> Rereading:
         elif after.prediction == before.prediction:
             after = _with_saved_verdicts(saved, before, after)
         records.append(after)
-        if (changed := changed_fields(before, after)) and (
-            user_changed_them or not {*changed} <= {*_READ} or not _was_read_so(saved, before, after, sample, task)
-        ):
-            faults += differences(before, after)
-    differs = any(map(changed_fields, saved.records, records))
+        if changed := changed_fields(before, after):
+            differs = True
+            if user_changed_them or not {*changed} <= {*_READ} or not _was_read_so(saved, before, after, sample, task):
+                faults += differences(before, after)
     return Rereading(replace(saved, records=records, as_saved=saved) if differs else saved, faults)
+
+
+def from_calls(plan: Plan, calls: Iterable[Call]) -> tuple[Run, list[Job]]:
+    """The run that the plan makes of these calls alone, and the calls that it would need beyond them."""
+    missed: list[Job] = []
+
+    def miss(model: ModelRef, jobs: list[Job]) -> list[list[Result]]:
+        missed.extend(jobs)
+        return failing(jobs, NOT_SAVED)
+
+    return plan.carry_out(Ledger({call.key: call.response for call in calls}.get, miss)), missed
 
 
 def changed_fields(before: Record, after: Record) -> list[str]:

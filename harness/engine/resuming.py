@@ -1,7 +1,6 @@
 """Finding a plan's run folder, and continuing the run that it holds."""
 
 from dataclasses import replace
-from itertools import product
 from pathlib import Path
 
 from egoqa.cache.store import Store
@@ -9,7 +8,7 @@ from egoqa.errors import EgoqaError
 from egoqa.harness.core.settings import Settings, flag
 from egoqa.harness.core.sizes import side_within
 from egoqa.harness.engine.answering import AnswerPlan
-from egoqa.harness.engine.planning import fingerprint
+from egoqa.harness.engine.planning import has_fingerprint
 from egoqa.harness.engine.provenance import recorded_code
 from egoqa.harness.engine.rescoring import keeping
 from egoqa.harness.engine.resolving import idle_settings
@@ -47,11 +46,9 @@ def difference(plan: AnswerPlan, held: Header) -> str | None:
     modules = then.keys() & now.keys() if held.method_code is None else then.keys() | now.keys()
     if changed := sorted(module for module in modules if then.get(module) != now.get(module)):
         return f"the method's code has changed, in {', '.join(changed)}"
-    # A run that got square frames by default has them in its settings, but not in its fingerprint.
     # Releases 0.1 and 0.2 left the method's code out of the fingerprint.
-    for change, code in product(({}, {"resolution": None}), (now, {})):
-        if held.fingerprint == fingerprint(plan, held.settings | change, code):
-            return None
+    if has_fingerprint(held, plan, now) or has_fingerprint(held, plan, None):
+        return None
     if [model["identity"] for model in held.models] != [model["identity"] for model in wanted.models]:
         return "the weights or server of one of the method's other models differ"
     if held.identity != wanted.identity:

@@ -131,10 +131,12 @@ def _outline(value: Any, home: str, modules: set[str], seen: set[object], within
     if isinstance(value, type):
         body = {name: part for name, part in vars(value).items() if name[:2] != "__" or isinstance(part, FunctionType)}
         return of(value.__bases__, body)
-    used = []
+    used, read = [], set()
     for step in _instructions(value.__code__):
         if step.opname == "LOAD_GLOBAL":
             used.append(value.__globals__.get(step.argval))
+        elif step.opname == "LOAD_ATTR":
+            read.add(step.argval)
         elif step.opname == "IMPORT_NAME":
             modules.add(imported := step.argval)
         elif step.opname == "IMPORT_FROM":
@@ -143,9 +145,8 @@ def _outline(value: Any, home: str, modules: set[str], seen: set[object], within
         with suppress(ValueError):  # the variable has not been set yet
             used.append(cell.cell_contents)
     # Of an object such as a script's parsed arguments, only the attributes that are read count: its seed does not.
-    read = sorted({step.argval for step in _instructions(value.__code__) if step.opname == "LOAD_ATTR"})
     held = [getattr(one, "__dict__", {}) for one in used if not isinstance(one, ModuleType) and not callable(one)]
-    used += [attributes[name] for attributes in held for name in read if name in attributes]
+    used += [attributes[name] for attributes in held for name in sorted(read) if name in attributes]
     return of(value.__code__, value.__defaults__, value.__kwdefaults__, used)
 
 

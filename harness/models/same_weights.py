@@ -20,7 +20,7 @@ _NOTHING_IN_COMMON = 1.0
 _TIMES_THE_NOISE = 2
 _MOST_ASKED = 4
 _PAUSE_SECONDS = 0.2
-WATCH_SECONDS = 2.0
+_WATCH_SECONDS = 2.0
 _WATCH_SHARE = 0.05  # of a run's time
 
 
@@ -50,16 +50,16 @@ class WeightsCheck:
             today += [found] if any(found) else []
             self.unchecked = not (self.known or today)
             # The first time, a second asking shows how much the server differs from itself.
-            if alike(self.known, today) or (len(today) > 1 and (not self.known or _noise(today) <= _ROUNDING)):
+            if _alike(self.known, today) or (len(today) > 1 and (not self.known or _noise(today) <= _ROUNDING)):
                 break
             if not any(found):
                 if not self.known:
                     break
                 time.sleep(_PAUSE_SECONDS * attempt)
-        if _gap(self.known, today) < math.inf and not alike(self.known, today):
+        if _differ(self.known, today):
             raise self._other_weights(today)
-        self._confirmed, self.known = not self.known or alike(self.known, today), self.known or today
-        self._next_watch = time.monotonic() + WATCH_SECONDS
+        self._confirmed, self.known = not self.known or _alike(self.known, today), self.known or today
+        self._next_watch = time.monotonic() + _WATCH_SECONDS
         return self._confirmed
 
     def require(self) -> None:
@@ -79,7 +79,7 @@ class WeightsCheck:
         if not self.known or not (was_down or start >= self._next_watch):
             return
         moved = _gap(self.known, [self._provider.imprint(True, self._billed) or []])
-        self._next_watch = start + max(WATCH_SECONDS, (time.monotonic() - start) / _WATCH_SHARE)
+        self._next_watch = start + max(_WATCH_SECONDS, (time.monotonic() - start) / _WATCH_SHARE)
         if moved < math.inf:
             self._outages, self._confirmed = outages, moved <= (_ROUNDING if was_down else _UNDER_LOAD)
             self.require()
@@ -121,14 +121,19 @@ def _stored(store: Store, name: str) -> list[Imprint]:
 
 
 def _require_alike(ours: list[Imprint], theirs: list[Imprint], origin: object) -> None:
-    if _gap(ours, theirs) < math.inf and not alike(ours, theirs):
+    if _differ(ours, theirs):
         raise EgoqaError(
             f"{origin} has replies of other weights than this cache has for the same model name and address; "
             "use another --cache"
         )
 
 
-def alike(ones: Sequence[Imprint], others: Sequence[Imprint]) -> bool:
+def _differ(ones: Sequence[Imprint], others: Sequence[Imprint]) -> bool:
+    """False where no prompt was answered on both sides, as nobody can tell then."""
+    return _gap(ones, others) < math.inf and not _alike(ones, others)
+
+
+def _alike(ones: Sequence[Imprint], others: Sequence[Imprint]) -> bool:
     """A quiet server must repeat itself. A busy one may differ by as much as it does from one asking to the next."""
     return _gap(ones, others) <= max(_ROUNDING, _TIMES_THE_NOISE * max(_noise(ones), _noise(others)))
 

@@ -1,8 +1,8 @@
 """What a reader must know before trusting a run's numbers."""
 
-import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from statistics import fmean
 from textwrap import shorten
 
 from egoqa.harness.core.plural import counted
@@ -55,7 +55,7 @@ def _outcome(record: Record) -> tuple[object, ...]:
 
 def _mean(records: Sequence[Record], measure: Measure) -> str:
     values = per_question(records, measure).values()
-    mean = math.fsum(values) / len(values) if values else None
+    mean = fmean(values) if values else None
     return (percent(mean) if measure.top == 1 else number(mean)).text
 
 
@@ -141,8 +141,7 @@ def _calls(run: Run) -> Iterator[str]:
     reluctant = Counter(
         "the letters" if call.key in final else "the words that a step asked for"
         for call in run.calls.values()
-        if call.request.decoding.choices
-        and math.fsum(math.exp(min(value, 0)) for value in (call.response.values or {}).values()) < 0.5
+        if call.request.decoding.choices and call.response.choices_probability < 0.5
     )
     for words, count in sorted(reluctant.items()):
         replies = counted(count, "reply", "replies")

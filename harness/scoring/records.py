@@ -35,7 +35,7 @@ def read_reply(response: Response, options: Sequence[str]) -> str | None:
 def answer_in(response: Response, sample: Sample, task: Task) -> str | None:
     """`read_reply`, and then the task's own parser if it has one. `sample` has its options in the order shown."""
     usual = read_reply(response, sample.options)
-    if response.finish == "blocked" or response.values is not None or type(task).read_answer is Task.read_answer:
+    if response.finish == "blocked" or response.values is not None or not task.has_own_parser:
         return usual
     found = task.read_answer(response.text, as_shown(sample, None), usual)
     if found is not None and (not isinstance(found, str) or (sample.options and found not in sample.letters)):

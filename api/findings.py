@@ -18,9 +18,9 @@ from egoqa.harness.core.settings import Settings
 from egoqa.harness.core.watcher import Watcher
 from egoqa.harness.data.splits import load_split, read_split, source_for, source_for_run
 from egoqa.harness.engine.models_in_use import ModelsInUse
-from egoqa.harness.engine.rescoring import with_answers
-from egoqa.harness.engine.scoring_saved import from_predictions
-from egoqa.harness.engine.verifying import read_today, require_same_references
+from egoqa.harness.engine.saved.dataset import require_same_references, with_answers
+from egoqa.harness.engine.saved.rereading import read_today
+from egoqa.harness.engine.saved.scoring import from_predictions
 from egoqa.harness.media.inventory import with_digests
 from egoqa.harness.report.comparison import comparison
 from egoqa.harness.report.comparison_names import run_names

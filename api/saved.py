@@ -10,10 +10,11 @@ from egoqa.harness.core.files import AnyPath, user_path
 from egoqa.harness.core.plugins import reporting_user_mistakes
 from egoqa.harness.core.settings import Settings
 from egoqa.harness.core.watcher import Watcher
-from egoqa.harness.engine import replaying
 from egoqa.harness.engine.models_in_use import ModelsInUse
-from egoqa.harness.engine.scoring_saved import score_predictions, score_run
-from egoqa.harness.engine.verifying import dataset_differences, read_today
+from egoqa.harness.engine.saved import replaying
+from egoqa.harness.engine.saved.dataset import dataset_differences
+from egoqa.harness.engine.saved.rereading import read_today
+from egoqa.harness.engine.saved.scoring import score_predictions, score_run
 from egoqa.harness.money.spending import Spending
 from egoqa.harness.report.remarks import reading_remark
 from egoqa.harness.runs.reading import read_run

@@ -12,7 +12,7 @@ from egoqa.harness.core.files import AnyPath, read_table, user_path, write_text
 from egoqa.harness.core.plugins import reporting_user_mistakes
 from egoqa.harness.core.settings import Settings, changed_settings, flag
 from egoqa.harness.engine.resolving import idle_settings
-from egoqa.harness.engine.verifying import read_today
+from egoqa.harness.engine.saved.rereading import read_today
 from egoqa.harness.methods.route import ROUTED_SETTINGS, Routes, Way
 from egoqa.harness.report.comparison_names import described, run_names
 from egoqa.harness.report.tuning import tuning

@@ -21,7 +21,6 @@ def demo(live: bool, out: Path | None, cache: str | None, style: str, as_json: b
 
     from egoqa import demo as toy
     from egoqa.commands.terminal import Terminal, print_result, print_text, tell
-    from egoqa.demo.screen import next_steps, summary_table
     from egoqa.harness.report.comparison import comparison
     from egoqa.harness.report.comparison_tables import comparison_tables
 
@@ -34,8 +33,8 @@ def demo(live: bool, out: Path | None, cache: str | None, style: str, as_json: b
     tell(f"{'Ran' if live else 'Replayed'} {sum(len(run.calls) for run in runs)} calls of {toy.MODEL}.")
     if style == "text" and not as_json and result["complete"]:
         print_text(textwrap.fill(toy.CAVEAT, 80) + "\n")
-        print_result(result, [summary_table(result)])
-        print_text("\n" + next_steps(folder))
+        print_result(result, [toy.summary_table(result)])
+        print_text("\n" + toy.next_steps(folder))
     else:
         print_result(result, comparison_tables(result), style, as_json)
     raise SystemExit(0 if result["complete"] else 1)

@@ -1,22 +1,25 @@
-"""Reading a suite file into rows."""
+"""What a suite consists of, and reading it from its file."""
 
 import itertools
 import math
 import os
-from collections.abc import Iterator
-from dataclasses import fields, replace
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 
 from egoqa.cache.keys import Json
 from egoqa.errors import EgoqaError
-from egoqa.harness.core.addresses import without_address
+from egoqa.harness.core.addresses import public_url, without_address
 from egoqa.harness.core.files import read_table, user_path
 from egoqa.harness.core.settings import Settings, assignment
 from egoqa.harness.models.naming import provider_for
-from egoqa.harness.report.comparison_seeds import without_seed
-from egoqa.suites.naming import METHOD_OPTION, label, with_names
-from egoqa.suites.suite import TRAINED_WITH, Row, Suite
+from egoqa.harness.report.comparison_seeds import seed_rows, without_seed
+from egoqa.harness.train.recipe import SETTINGS
 
+TRAINED_WITH = ("task", *(name for name in SETTINGS if name not in ("out", "split", "domain", "type", "limit")))
+"""What a training takes from its row, so that the model is trained on the prompts that it will see."""
 MOST_ROWS = 1000
 _SHIPPED = Path(__file__).resolve().parent / "shipped"
 _FIELDS = {f.name: f for f in fields(Settings)}
@@ -24,6 +27,61 @@ _PATHS = [name for name, about in _FIELDS.items() if about.metadata["metavar"] i
 _TOP_KEYS = {"title", "source", "paper_table", "columns", "notes", "settings", "rows", "cited"}
 _ROW_KEYS = ("name", "train", "published", "note")
 _WHOLE_SUITE = ("out", "budget", "yes")
+METHOD_OPTION = "method_option."
+"""Stands before the name of one of the method's options, while that is crossed like a setting."""
+
+
+@dataclass(frozen=True)
+class Row:
+    """One run of a suite."""
+
+    name: str
+    settings: Json
+    train: Json | None = None  # the options of the training that makes this row's model
+    published: Json = field(default_factory=dict)  # by the figure's name
+    note: str = ""  # on the published figures
+    published_models: tuple[str, ...] = ()  # the model and the judges in the file, whatever is swapped in
+    trained_as: str | None = None  # the name of the row whose training it uses
+    seedless_name: str = ""  # the same for rows that differ only in their seed
+
+    @property
+    def task(self) -> str:
+        return str(self.settings["task"])
+
+    @property
+    def model(self) -> str:
+        return str(self.settings["model"])
+
+    @property
+    def judges(self) -> list[str]:
+        """Their names, without any server's address."""
+        return [without_address(judge) for judge in Settings.parse(self.settings).judge]
+
+
+@dataclass(frozen=True)
+class Suite:
+    file: Path
+    title: str
+    rows: list[Row]
+    source: str = ""  # of the published figures
+    paper_table: str = ""  # which table of which paper it gives
+    columns: list[str] = field(default_factory=list)  # of that table
+    notes: list[str] = field(default_factory=list)  # on the published figures
+    cited: dict[str, dict[str, Json]] = field(default_factory=dict)  # rows that are not run: figures by name and task
+
+
+def short_name(model: str) -> str:
+    return model.rstrip("/").rpartition("/")[2]
+
+
+@contextmanager
+def blaming(row: Row) -> Iterator[None]:
+    """Puts the row's name before an error's message."""
+    try:
+        yield
+    except EgoqaError as error:
+        error.args = (f"row {row.name}: {error}",)
+        raise
 
 
 def shipped() -> dict[str, str]:
@@ -191,3 +249,45 @@ def _texts(table: Json, key: str) -> list[str]:
     if not isinstance(texts, list) or not all(isinstance(text, str) for text in texts):
         raise EgoqaError(f"{key} must be a list of texts")
     return texts
+
+
+def with_names(rows: Sequence[Row]) -> list[Row]:
+    """A row without a name of its own is named by the settings in which the rows differ."""
+    keys = dict.fromkeys(key for row in rows for key in row.settings if key != "task")
+    varying = [key for key in keys if any(row.settings.get(key) != rows[0].settings.get(key) for row in rows)]
+    named = [replace(row, name=row.name or _from(row, varying)) for row in rows]
+    (name, _), uses = Counter((row.name, row.task) for row in named).most_common(1)[0]
+    if uses > 1:
+        raise EgoqaError(f"two rows are named {name!r}; give them names of their own")
+    return named
+
+
+def with_seedless_names(rows: Sequence[Row]) -> list[Row]:
+    """Rows that differ only in their seed get the name of the one row that they make in the tables."""
+    seedless: dict[int, str] = {}
+    for task in {row.task for row in rows}:
+        members = {position: row for position, row in enumerate(rows) if row.task == task}
+        settings = [Settings.parse(row.settings) for row in members.values()]
+        trainings = [repr(row.train) for row in members.values()]
+        experiments = list(zip((replace(one, seed=0) for one in settings), trainings, strict=True))
+        names = seed_rows([row.name for row in members.values()], experiments, [one.seed for one in settings])
+        seedless |= dict(zip(members, names, strict=True))
+    return [replace(row, seedless_name=seedless[position]) for position, row in enumerate(rows)]
+
+
+def label(key: str, value: object) -> str:
+    """A setting as part of a name. It has no address, since that may hold a credential."""
+    texts = [str(item) for item in (value if isinstance(value, list) else [value])]
+    if key in ("model", "method"):
+        return short_name(str(value))
+    if key == "method_option":
+        return " ".join(map(without_address, texts))
+    shown = [public_url(t).split("/")[2] if key == "base_url" else short_name(without_address(t)) for t in texts]
+    return f"{key.removeprefix(METHOD_OPTION)}={'+'.join(shown).lower()}"
+
+
+def _from(row: Row, keys: Sequence[str]) -> str:
+    labels = [label(key, row.settings[key]) for key in keys if key in row.settings]
+    if row.train is not None:
+        labels.append("trained")
+    return " ".join(labels) or short_name(row.model)

@@ -1,28 +1,34 @@
 """From a suite file and a command's options to the rows to run, each with its folders."""
 
+import json
 import os
+import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from egoqa.api.loading import load_task, task_for
 from egoqa.cache.keys import Json, digest
 from egoqa.errors import EgoqaError
 from egoqa.harness.core.addresses import without_address
 from egoqa.harness.core.files import user_path
-from egoqa.harness.core.settings import Settings, changed_settings
+from egoqa.harness.core.settings import Settings, assignment, changed_settings, flag
+from egoqa.harness.data.splits import is_clean
+from egoqa.harness.engine.resolving import idle_settings
 from egoqa.harness.methods import METHODS
 from egoqa.harness.methods.code import code_of
 from egoqa.harness.methods.options import make_method, options_of
-from egoqa.harness.models.naming import require_one_api
+from egoqa.harness.models.hosted.lifecycle import successor
+from egoqa.harness.models.naming import require_one_api, usable_keys
 from egoqa.harness.prompting.templates import read_templates
 from egoqa.harness.runs.layout import slug
-from egoqa.suites import overriding
-from egoqa.suites.files import read_suite
-from egoqa.suites.naming import with_seedless_names
+from egoqa.suites.files import TRAINED_WITH, Row, Suite, blaming, read_suite, short_name, with_seedless_names
 from egoqa.suites.published import check_figure_names
-from egoqa.suites.suite import TRAINED_WITH, Row, Suite, short_name
-from egoqa.suites.swapping import successors_of, swap_remarks, swapped
+
+_WHOLE_SUITE = ("out", "budget")
+_DECISIVE_PLACES = ("data", "support_data", "prompts", "base_url", "adapter", "dialogues")
 
 
 @dataclass(frozen=True)
@@ -68,22 +74,22 @@ def plan_suite(
     suite, given = read_suite(file), Settings.parse(settings)
     names = [name.replace("-", "_") for name, value in settings.items() if value is not None and value != ()]
     overrides = {name: getattr(given, name) for name in names}
-    training = overriding.training_options(train_option or {})
+    training = training_options(train_option or {})
     swaps = (successors_of(suite.rows) if successors else {}) | dict(swap or {})
     rows = swapped(suite.rows, swaps)
     chosen = _chosen(suite.rows, rows, only)
     if given.base_url:
         require_one_api(rows[position].model for position in chosen)
-    overriding.refuse_levelling(rows, [rows[position] for position in chosen], overrides, training)
-    rows = with_seedless_names([overriding.overridden(row, overrides, training) for row in rows])
+    refuse_levelling(rows, [rows[position] for position in chosen], overrides, training)
+    rows = with_seedless_names([overridden(row, overrides, training) for row in rows])
     to_run = [rows[position] for position in chosen]
     # The title becomes a caption, and may name a model.
     other_models = any(row.model != row.published_models[0] for row in to_run)
     title = f"{suite.title} (with other models swapped in)" if other_models else suite.title
     suite = replace(suite, title=title, rows=rows, columns=list(columns or suite.columns))
     check_figure_names(suite, to_run)
-    shown = overriding.shown_overrides(to_run, given, overrides, training)
-    remarks = [*swap_remarks(to_run, swaps), *overriding.idle_remarks(to_run, overrides, training)]
+    shown = shown_overrides(to_run, given, overrides, training)
+    remarks = [*swap_remarks(to_run, swaps), *idle_remarks(to_run, overrides, training)]
     return SuitePlan(suite, to_run, given, shown, remarks)
 
 
@@ -112,3 +118,131 @@ def _chosen(own: Sequence[Row], rows: Sequence[Row], only: Sequence[str]) -> lis
     if unmatched := [text for text in only if not any(text.lower() in name for name in names)]:
         raise EgoqaError(f"--only {unmatched[0]} matches none of {', '.join(dict.fromkeys(r.name for r in rows))}")
     return [position for position, name in enumerate(names) if not only or any(text.lower() in name for text in only)]
+
+
+def successors_of(rows: Sequence[Row]) -> dict[str, str]:
+    """The swaps for the models that have a shutdown date. It may lie ahead, so that a command lasts beyond it."""
+    return {model: new for row in rows for model in _models(row) if (new := successor(model))}
+
+
+def swapped(rows: Sequence[Row], swaps: Mapping[str, str]) -> list[Row]:
+    used = {without_address(model) for row in rows for model in _models(row)}
+    if unknown := swaps.keys() - used:
+        raise EgoqaError(f"--swap: the suite does not use {min(unknown)}; it uses {', '.join(sorted(used))}")
+    return [_swapped_row(row, swaps) for row in rows]
+
+
+def swap_remarks(rows: Sequence[Row], swaps: Mapping[str, str]) -> list[str]:
+    """The swaps that these swapped rows have."""
+    used = {model for row in rows for model in _models(row)}
+    made = [f"{without_address(new)} for {old}" for old, new in swaps.items() if new != old and new in used]
+    return [f"Swapped in: {', '.join(made)}."] if made else []
+
+
+def _models(row: Row) -> list[str]:
+    return [row.model, *Settings.parse(row.settings).graders]
+
+
+def _swapped_row(row: Row, swaps: Mapping[str, str]) -> Row:
+    model, *graders = models = [swaps.get(without_address(model), model) for model in _models(row)]
+    if models == _models(row):
+        return row
+    name = row.name if model == row.model else _renamed(row.name, short_name(row.model), short_name(model))
+    reader = {"reader": graders.pop()} if "reader" in row.settings else {}
+    return replace(row, name=name, settings=row.settings | {"model": model, "judge": graders} | reader)
+
+
+def _renamed(name: str, old: str, new: str) -> str:
+    """A row must not keep the name of a model that did not answer it."""
+    renamed, found = re.subn(rf"(?<!\S){re.escape(old)}(?![^\s,])", lambda _: new, name, flags=re.IGNORECASE)
+    return renamed if found else f"{name} ({new})"
+
+
+def overridden(row: Row, overrides: Json, training: Json) -> Row:
+    """The row with these settings, less any that do not apply to it, and with these options for its training."""
+    with blaming(row):
+        settings = row.settings | {name: value for name, value in overrides.items() if name not in _WHOLE_SUITE}
+        task, _ = task_for(Settings.parse(settings))
+        # One entry may cross a multiple-choice task with an open one.
+        settings.pop("reader" if task.open_ended else "judge", None)
+        parsed = Settings.parse(settings)
+        method = make_method(parsed.method, parsed.method_option)
+        # Without its adapter a row would be another model, so that one is left for `run` to refuse.
+        idle = idle_settings(task, method, parsed).keys() - {"adapter"}
+        kept = {name: value for name, value in settings.items() if name not in (*idle, "api_key_env")}
+        if keys := usable_keys(parsed, [*parsed.graders, *method.models()]):
+            kept["api_key_env"] = keys
+        return replace(row, settings=kept, train=None if row.train is None else row.train | training)
+
+
+def training_options(given: Mapping[str, object]) -> Json:
+    """From the command line they come as text, which is read as JSON where it can be."""
+    options = {name.replace("-", "_"): _value(value) for name, value in given.items()}
+    if refused := options.keys() & {"task", "model", "out", "overwrite"}:
+        raise EgoqaError(f"--train-option cannot set {min(refused)}, which the suite decides for each row")
+    return options
+
+
+def refuse_levelling(rows: Sequence[Row], chosen: Sequence[Row], overrides: Json, training: Json) -> None:
+    """Rows are named by what sets them apart, so changing that would put a result under a false name."""
+    settings_apart = _settings_apart(rows, overrides)
+    trainings = [row.train for row in rows if row.train is not None]
+    training_apart = [name for name in training if len({repr(own.get(name)) for own in trainings}) > 1]
+    for row in chosen:
+        own, used = (Settings.parse(overridden(row, changes, {}).settings) for changes in ({}, overrides))
+        levelled = [name for name in sorted(settings_apart) if getattr(used, name) != getattr(own, name)]
+        levelled += [name for name in training_apart if row.train is not None and row.train.get(name) != training[name]]
+        with blaming(row):
+            if levelled:
+                raise EgoqaError(f"the suite's rows differ in {flag(levelled[0])}, so change it in a copy of its file")
+            tests_on_released = not used.clean and ("clean" in settings_apart or "clean" in row.settings)
+            trains_on_released = (row.train or {}).get("clean") is False
+            if (tests_on_released or trains_on_released) and is_clean(load_task(used.task), replace(used, clean=False)):
+                raise EgoqaError(f"{used.data} is cleaned already, and this row needs the released files")
+
+
+def shown_overrides(rows: Sequence[Row], given: Settings, overrides: Json, training: Json) -> Json:
+    """Those that bear on the result of any of these overridden rows, without paths or addresses."""
+    shown = {"prompts": Path(given.prompts or "").name, "judge": ", ".join(map(without_address, given.judge))}
+    shown["reader"] = without_address(given.reader or "")
+    applied = overrides.keys() & {name for row in rows for name in row.settings}
+    found = {name: value for name, value in (given.recorded() | shown).items() if name in applied}
+    if training and any(row.train is not None for row in rows):
+        found["train_option"] = " ".join(assignment(name, value) for name, value in training.items())
+    return found
+
+
+def idle_remarks(rows: Sequence[Row], overrides: Json, training: Json) -> list[str]:
+    """Where settings were left out of these overridden rows, and a reader could think that they were applied."""
+    applied = {name for row in rows for name in row.settings}
+    weighty = (*Settings().recorded(), "judge", "reader", "api_key_env")
+    unused = [name for name in weighty if name in overrides and name not in applied]
+    if training and all(row.train is None for row in rows):
+        unused.append("train_option")
+    remarks = [f"{flag(name)} applies to none of these rows, so it changes nothing." for name in unused]
+    alike = defaultdict(list)
+    for row in rows:
+        alike[Settings.parse(row.settings), repr(row.train)].append(row.name)
+    return remarks + [
+        f"These rows are one and the same run, as nothing that applies to them differs: {', '.join(names)}."
+        for names in dict.fromkeys(map(tuple, alike.values()))
+        if len(names) > 1
+    ]
+
+
+def _settings_apart(rows: Sequence[Row], overrides: Json) -> set[str]:
+    """The settings that set apart the rows of one task."""
+    decisive = {*Settings().recorded(), *_DECISIVE_PLACES}
+    values = defaultdict(set)
+    for row in rows:
+        own = Settings.parse(row.settings)
+        for name in decisive & {*overridden(row, overrides, {}).settings, "clean"}:
+            values[own.task, name].add(getattr(own, name))
+    return {name for (_, name), found in values.items() if len(found) > 1}
+
+
+def _value(given: object) -> object:
+    try:
+        return json.loads(given) if isinstance(given, str) else given
+    except ValueError:
+        return given

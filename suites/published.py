@@ -16,7 +16,7 @@ from egoqa.harness.report.comparison_figures import Figure, Reading, Scope, advi
 from egoqa.harness.report.comparison_labels import rows_of, warnings_of
 from egoqa.harness.report.comparison_paper import check_columns
 from egoqa.harness.runs.record import Run
-from egoqa.suites.suite import Row, Suite
+from egoqa.suites.files import Row, Suite
 
 Done = Sequence[tuple[Row, Run]]
 

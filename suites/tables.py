@@ -12,8 +12,7 @@ from egoqa.harness.report.comparison_labels import marked_name
 from egoqa.harness.report.comparison_paper import Layout, paper_table
 from egoqa.harness.report.comparison_tables import comparison_tables
 from egoqa.harness.report.table import Cell, Table, count, dollars, span
-from egoqa.suites.files import read_suite, shipped
-from egoqa.suites.suite import Suite
+from egoqa.suites.files import Suite, read_suite, shipped
 
 _Row = list[str | Cell]
 _NOTHING = Cell(None, "-")

@@ -26,8 +26,7 @@ from egoqa.harness.models.ledger import Ledger, ModelRef
 from egoqa.harness.prompting.orders import Order, as_shown, orders, shuffle_numbers, trial_label
 from egoqa.harness.prompting.prompter import Prompter
 from egoqa.harness.prompting.references import meanings
-from egoqa.harness.runs.dialogue import Dialogue
-from egoqa.harness.runs.record import Record, Run, unanswered
+from egoqa.harness.runs.record import Dialogue, Record, Run, unanswered
 from egoqa.harness.scoring.grading import grade
 from egoqa.harness.scoring.records import Attempt, scored
 

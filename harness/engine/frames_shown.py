@@ -1,18 +1,27 @@
-"""How many frames of what size a run's questions show."""
+"""Which frames a run's questions show: how many, of what size, and whether they lie in the answer's interval."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
+from typing import NamedTuple
+
+from msgspec import convert, to_builtins
 
 from egoqa.cache.keys import digest
+from egoqa.cache.progress import stage
 from egoqa.cache.store import Store
-from egoqa.harness.core.chat import Image, Video
+from egoqa.errors import EgoqaError
+from egoqa.harness.core.chat import Image, Number, Request, Video, say
+from egoqa.harness.core.sample import Clip
 from egoqa.harness.core.settings import Settings
 from egoqa.harness.core.sizes import Size
-from egoqa.harness.engine.evidence import asked_with, with_frame_times
 from egoqa.harness.engine.models_in_use import ModelsInUse
+from egoqa.harness.media.threads import in_threads
+from egoqa.harness.models.ledger import StandIn
 from egoqa.harness.prompting.prompter import decoding_of
-from egoqa.harness.runs.record import FramesShown, Record, Run
+from egoqa.harness.runs.record import FramesShown, Record, Run, Shown
+
+_VERSION = 1  # raise it when the same request would show other frames
 
 
 def with_frames_shown(run: Run, models: ModelsInUse) -> Run:
@@ -54,3 +63,83 @@ def _image_sizes(images: Collection[Image], store: Store) -> dict[Size, int]:
         if store.writable:
             store.set_note(name, note)
     return {(width, height): count for (width, height), count in note["sizes"]}
+
+
+class _Showing(NamedTuple):
+    videos: tuple[Video, ...]  # of one clip
+    interval: tuple[Number, Number] | None
+
+
+def with_frame_times(run: Run, models: ModelsInUse) -> Run:
+    """The run with `Record.shown` for each question whose clip has an interval, or whose frames were chosen."""
+    clips = {sample.id: sample.clip for sample in run.samples if sample.clip}
+    showings = [_showing(run, record, clips[record.id]) if record.id in clips else None for record in run.records]
+    if not (found := _measured(filter(None, showings), models)):
+        return run
+    pairs = zip(run.records, showings, strict=True)
+    return replace(run, records=[replace(record, shown=found.get(showing)) for record, showing in pairs])
+
+
+def asked_with(run: Run, record: Record) -> Iterator[list[list[Image | Video]]]:
+    """The media of each of the final prompts, and then those of each of the method's steps.
+
+    Only the last message with any counts, since earlier ones are examples.
+    """
+    for keys in ([trial.call for trial in record.trials if trial.call], record.steps):
+        requests = (run.calls[key].request for key in keys)
+        yield [media for request in requests if not request.decoding.embed and (media := _last_media(request))]
+
+
+def _last_media(request: Request) -> list[Image | Video]:
+    of_messages = ([part for part in m.parts if not isinstance(part, str)] for m in reversed(request.messages))
+    return next(filter(None, of_messages), [])
+
+
+def _showing(run: Run, record: Record, clip: Clip) -> _Showing | None:
+    """The frames of the final prompt or, where that has none, those of the method's steps."""
+    if record.status == "error" or any(isinstance(run.calls[key].response, StandIn) for key in record.steps):
+        return None  # in a dry run, frames that were chosen by a made-up reply mean nothing
+    for prompts in asked_with(run, record):
+        parts = dict.fromkeys(part for media in prompts for part in media if isinstance(part, Video))
+        if videos := tuple(video for video in parts if (video.digest, video.span) == (clip.digest, clip.span)):
+            chosen = any(video.indices or video.times for video in videos)
+            return _Showing(videos, clip.interval) if clip.interval or chosen else None
+    return None
+
+
+def _measured(showings: Iterable[_Showing], models: ModelsInUse) -> dict[_Showing | None, Shown]:
+    """The cache remembers each, so that a cached run opens no video."""
+    names = {s: "frames:" + digest([_VERSION, say("user", *s.videos).digest, s.interval]) for s in set(showings)}
+    notes = {showing: models.store.note(name) for showing, name in names.items()}
+    found: dict[_Showing | None, Shown] = {showing: convert(note, Shown) for showing, note in notes.items() if note}
+    if missing := [showing for showing in names if showing not in found]:
+        with stage(models.watcher, "Reading frame times", len(missing)), in_threads(_measure, missing) as results:
+            for showing, shown in zip(missing, results, strict=True):
+                found |= {showing: shown} if shown else {}
+                models.watcher.advance()
+        if models.store.writable:
+            models.store.set_notes({names[s]: to_builtins(found[s]) for s in missing if s in found})
+    return found
+
+
+def _measure(showing: _Showing) -> Shown | None:
+    from egoqa.harness.media.video_container import stamp_of
+    from egoqa.harness.media.video_timeline import choose, read_timeline, timestamps, visible
+
+    first = showing.videos[0]
+    try:
+        timeline = read_timeline(first.path, stamp_of(first.path), first.track)
+        ticks = sorted({tick for video in showing.videos for tick in choose(timeline, video)})
+    except EgoqaError:
+        return None  # the check before spending names the file
+    frames = visible(timeline, first)
+    origin = timeline.start_of(frames.start)
+    times = tuple(round(seconds, 3) for seconds in timestamps(timeline, first, ticks))
+    shown = Shown(times, round(timeline.start_of(frames.stop) - origin, 3))
+    if not showing.interval:
+        return shown
+    start, end = showing.interval
+    # The frames that --video without-oracle hides.
+    inside = timeline.on_screen(start, end) if timeline.overlaps(start, end) else range(0)
+    hits = sum(timeline.ticks[inside[0]] <= tick <= timeline.ticks[inside[-1]] for tick in ticks) if inside else 0
+    return replace(shown, evidence=(round(start - origin, 3), round(end - origin, 3)), hits=hits)

@@ -17,7 +17,7 @@ from egoqa.harness.engine.frames_shown import with_frames_shown
 from egoqa.harness.engine.models_in_use import ModelsInUse
 from egoqa.harness.engine.planning import plan_answers, with_graders
 from egoqa.harness.engine.resolving import other_models
-from egoqa.harness.engine.resuming import continued, default_folder, difference, fill_cache, require_same_prompts
+from egoqa.harness.engine.saved.resuming import continued, default_folder, difference, fill_cache, require_same_prompts
 from egoqa.harness.engine.seeds import IDLE_SEED, seed_matters
 from egoqa.harness.methods.base import Method
 from egoqa.harness.models.cached import CachedModel

@@ -9,7 +9,7 @@ from egoqa.harness.core.sample import Sample
 from egoqa.harness.core.settings import Settings
 from egoqa.harness.core.task import Task
 from egoqa.harness.prompting.prompter import Prompter
-from egoqa.harness.runs.dialogue import Dialogue
+from egoqa.harness.runs.record import Dialogue
 
 T = TypeVar("T")
 

@@ -11,7 +11,7 @@ from egoqa.harness.core.settings import Settings
 from egoqa.harness.data.splits import drawn
 from egoqa.harness.methods.base import Group
 from egoqa.harness.models.base import Failure
-from egoqa.harness.runs.dialogue import Dialogue
+from egoqa.harness.runs.record import Dialogue
 
 Groups = list[tuple[Group, list[Sample]]]
 

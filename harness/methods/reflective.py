@@ -7,7 +7,7 @@ from egoqa.harness.core.chat import Image, Message, Response, Video, say
 from egoqa.harness.core.sample import Sample
 from egoqa.harness.methods.base import Group, Method, Prefix, Steps
 from egoqa.harness.prompting.prompter import Prompter
-from egoqa.harness.runs.dialogue import Dialogue, Exchange
+from egoqa.harness.runs.record import Dialogue, Exchange
 from egoqa.harness.scoring.records import answer_in, is_correct
 
 _CHARACTERS_PER_TOKEN = 4

@@ -10,8 +10,7 @@ from egoqa.cache.keys import Json, digest
 from egoqa.cache.store import seal
 from egoqa.harness.core.chat import Decoding, Message, Request, Response
 from egoqa.harness.core.phases import Phase
-from egoqa.harness.runs.dialogue import Dialogue
-from egoqa.harness.runs.record import Call
+from egoqa.harness.runs.record import Call, Dialogue
 
 FORMAT = 3
 HEADER = "run.json"

@@ -19,8 +19,7 @@ from egoqa.harness.core.sizes import side_within
 from egoqa.harness.prompting.orders import shuffle_numbers
 from egoqa.harness.prompting.templates import check_templates
 from egoqa.harness.runs import layout
-from egoqa.harness.runs.dialogue import Dialogue
-from egoqa.harness.runs.record import NOT_ASKED, Header, Record, Run, in_order, unanswered
+from egoqa.harness.runs.record import NOT_ASKED, Dialogue, Header, Record, Run, in_order, unanswered
 
 T = TypeVar("T")
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Literal, TypedDict
 
@@ -12,15 +12,36 @@ from egoqa.harness.core.phases import Phase
 from egoqa.harness.core.plural import counted
 from egoqa.harness.core.sample import Sample
 from egoqa.harness.core.sizes import Size
-from egoqa.harness.runs.dialogue import Dialogue
 
 Status = Literal["answered", "unparsed", "truncated", "blocked", "error"]
 STATUSES: tuple[Status, ...] = ("answered", "unparsed", "truncated", "blocked", "error")
 NOT_ASKED = "the run stopped before this question was answered"
 _SAVED_IF_SET = ("notes", "route", "shown", "blind")
-
 Imprint = list[dict[str, float]]
 """For each of a few fixed prompts, the log-probabilities of a model's likeliest first tokens. Empty if it gave none."""
+
+
+@dataclass(frozen=True)
+class Exchange:
+    support_id: str
+    question: str  # the Teacher's text; the frames come from the support sample
+    reply: str
+    correct: bool
+    feedback: str
+    reflection: str
+
+
+@dataclass(frozen=True)
+class Dialogue:
+    domain: str
+    type: str
+    model: str  # the Solver
+    exchanges: tuple[Exchange, ...]
+    without: str | None = None  # the question that was left out, where the support split is scored
+    blocked: tuple[str, ...] = ()  # support questions that the provider refused, which are left out
+
+    def to_json(self) -> Json:
+        return asdict(self)
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,7 @@ from egoqa.errors import EgoqaError
 from egoqa.harness.core.chat import Request, Response, say
 from egoqa.harness.models.base import Backend, Context, Job, ModelSpec, Provider, Result
 from egoqa.harness.models.metrics import scorers
-from egoqa.harness.models.metrics.exact import exact_match
-from egoqa.harness.models.metrics.words import ascii_words, own_words
+from egoqa.harness.models.metrics.words import ascii_words, exact_match, own_words
 
 __all__ = ["METRICS", "TextMetric", "exact_match", "metric_request"]
 

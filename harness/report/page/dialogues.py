@@ -8,8 +8,7 @@ from egoqa.harness.core.chat import Message
 from egoqa.harness.core.sample import Sample
 from egoqa.harness.media.inventory import media_files
 from egoqa.harness.report.page.prompts import Prompts
-from egoqa.harness.runs.dialogue import Dialogue, Exchange
-from egoqa.harness.runs.record import Record, Run
+from egoqa.harness.runs.record import Dialogue, Exchange, Record, Run
 
 
 def dialogue_of(run: Run) -> dict[str, int]:

@@ -1,4 +1,4 @@
-"""Checking that a saved run's records follow from its replies, and that its references are the right ones."""
+"""A saved run's questions beside the dataset's: whether they agree, and taking answers and clips from it."""
 
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -7,50 +7,57 @@ from dataclasses import replace
 from egoqa.cache.database import database_in
 from egoqa.cache.store import Store
 from egoqa.errors import EgoqaError
-from egoqa.harness.core.sample import Sample, listed_questions
+from egoqa.harness.core.sample import Clip, Sample, listed_questions
 from egoqa.harness.core.settings import Settings
-from egoqa.harness.core.task import Source, Task
+from egoqa.harness.core.task import Task
 from egoqa.harness.core.watcher import Watcher
 from egoqa.harness.data.splits import load_split, select, source_for_run
-from egoqa.harness.engine.provenance import is_of_another_egoqa
-from egoqa.harness.engine.rereading import reread
-from egoqa.harness.engine.rescoring import with_answers
-from egoqa.harness.engine.seeds import plugin_methods
 from egoqa.harness.media.inventory import hash_media
 from egoqa.harness.runs import layout
 from egoqa.harness.runs.record import Header, Run
 
-
-class _UnknownTask(Task):
-    """Stands for a user's task whose code is not imported."""
-
-    def load(self, source: Source, split: str) -> list[Sample]:
-        return []
+_ANSWER_FIELDS = ("answer", "other_answers", "detail", "alias")
 
 
-def read_today(run: Run, task: Task | None) -> Run:
-    """The run by today's rules. Raises if its records were edited. `task` is None if it cannot be imported."""
-    advice = f"`egoqa score {run.folder}` makes the records again from the saved replies"
-    require_first_references(run)
-    if run.edited:
-        raise EgoqaError(f"{run.folder}/{run.edited[0]}: was edited after the run was saved; {advice}")
-    read = reread(run, task or _UnknownTask(), with_verdicts=bool(task))  # only the task knows its pass mark
-    if not task and run.header.checksums:  # it may have a parser of its own
-        advice = f"To read them by today's rules, give --trust {run.header.settings['task']}."
-        return _remarking(run, f"Its replies are read as they were saved. {advice}") if read.run.as_saved else run
-    if read.faults:
-        cause = "they were edited, or the task's own parser or scorer has changed"
-        raise EgoqaError(
-            f"{run.folder}: its records do not follow from its replies ({read.faults[0]}): {cause}; {advice}"
-        )
-    decided = any(not trial.call for record in run.records for trial in record.trials)
-    if decided and plugin_methods(run.header.settings) and is_of_another_egoqa(run.header):
-        return _remarking(read.run, "The answers that its method decided stay as they were saved, by an earlier egoqa.")
-    return read.run
+def with_answers(samples: Sequence[Sample], current: Sequence[Sample], origin: object) -> list[Sample]:
+    """The run's samples with the answers of `current`, which must hold the same questions."""
+    by_id = {sample.id: sample for sample in current}
+    updated = []
+    for sample in samples:
+        found = by_id.get(sample.id)
+        if found is None or (found.question, found.options) != (sample.question, sample.options):
+            raise EgoqaError(f"{origin}: question {sample.id} of the run is {'different' if found else 'missing'} here")
+        if not sample.has_span_of(found):
+            raise EgoqaError(f"{origin}: question {sample.id} of the run is about another part of its clip here")
+        if found.answer is not None:
+            sample = replace(sample, **{name: getattr(found, name) for name in _ANSWER_FIELDS})
+        updated.append(sample)
+    return updated
 
 
-def _remarking(run: Run, remark: str) -> Run:
-    return replace(run, header=replace(run.header, remarks=[*run.header.remarks, remark]))
+def with_clips(samples: Sequence[Sample], current: Sequence[Sample]) -> list[Sample]:
+    """The run's samples with the paths and digests of `current`, which must be the videos that the run saw."""
+    clips = {sample.id: sample.clip for sample in current}
+    for sample in samples:
+        if sample.clip and (clip := clips[sample.id]) and sample.clip.digest not in ("", clip.digest):
+            raise EgoqaError(f"{clip.path}: not the video that the run used for question {sample.id}")
+    return [replace(sample, clip=_as_it_was(clips[sample.id], sample.clip)) for sample in samples]
+
+
+def _as_it_was(clip: Clip | None, saved: Clip | None) -> Clip | None:
+    """A clip that a saved run has shown keeps its facts, or its lack of them, and so its prompts."""
+    return clip._replace(facts=saved.facts) if clip and saved and saved.digest else clip
+
+
+def keeping(samples: Sequence[Sample], saved: Run) -> list[Sample]:
+    """The samples as read now, with what was added to their saved run later: answers, and videos for its judges."""
+    with_saved_answers = with_answers(samples, saved.samples, saved.folder)
+    kept = []
+    for now, answered, earlier in zip(samples, with_saved_answers, saved.samples, strict=True):
+        sample = answered if now.answer is None else now
+        clip = _as_it_was(now.clip, earlier.clip) if now.clip and now.clip.digest else earlier.clip
+        kept.append(replace(sample, clip=clip))
+    return kept
 
 
 def require_first_references(run: Run) -> None:

@@ -11,8 +11,7 @@ from egoqa.harness.engine.answering import AnswerPlan
 from egoqa.harness.engine.plan import Plan
 from egoqa.harness.engine.planning import has_fingerprint
 from egoqa.harness.engine.provenance import is_only_egoqa_new
-from egoqa.harness.engine.rereading import NOT_SAVED, changed_fields, differences, from_calls, reread
-from egoqa.harness.engine.rescoring import RescorePlan
+from egoqa.harness.engine.saved.rereading import NOT_SAVED, RescorePlan, changed_fields, differences, from_calls, reread
 from egoqa.harness.engine.seeds import plugin_methods
 from egoqa.harness.methods.base import Method
 from egoqa.harness.models.base import Job

@@ -10,10 +10,9 @@ from egoqa.harness.core.sizes import side_within
 from egoqa.harness.engine.answering import AnswerPlan
 from egoqa.harness.engine.planning import has_fingerprint
 from egoqa.harness.engine.provenance import recorded_code
-from egoqa.harness.engine.rescoring import keeping
 from egoqa.harness.engine.resolving import idle_settings
+from egoqa.harness.engine.saved.dataset import keeping, noting_new_references
 from egoqa.harness.engine.seeds import plugin_methods
-from egoqa.harness.engine.verifying import noting_new_references
 from egoqa.harness.models.cached import entry
 from egoqa.harness.models.same_weights import add_imprints
 from egoqa.harness.runs import layout

@@ -19,9 +19,15 @@ from egoqa.harness.engine.execution import Execution
 from egoqa.harness.engine.models_in_use import ModelsInUse
 from egoqa.harness.engine.planning import with_graders
 from egoqa.harness.engine.provenance import plugin_digests, scorer_remarks, versions
-from egoqa.harness.engine.rescoring import RescorePlan, keeping, with_answers, with_clips
 from egoqa.harness.engine.resolving import protocol_of, replaced_templates
-from egoqa.harness.engine.verifying import noting_new_references, require_first_references
+from egoqa.harness.engine.saved.dataset import (
+    keeping,
+    noting_new_references,
+    require_first_references,
+    with_answers,
+    with_clips,
+)
+from egoqa.harness.engine.saved.rereading import RescorePlan
 from egoqa.harness.media.inventory import with_digests
 from egoqa.harness.models.naming import refuse_idle_keys
 from egoqa.harness.runs import data_locations, layout

@@ -5,23 +5,62 @@ import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
+from egoqa.errors import EgoqaError
 from egoqa.harness.core.phases import Phase
 from egoqa.harness.core.sample import LETTERS, Sample
-from egoqa.harness.core.task import Task
-from egoqa.harness.engine.plan import Plan
-from egoqa.harness.engine.provenance import plugin_digests
-from egoqa.harness.engine.rescoring import RescorePlan
+from egoqa.harness.core.settings import Settings
+from egoqa.harness.core.task import Source, Task
+from egoqa.harness.engine.plan import OnRecord, Plan
+from egoqa.harness.engine.planning import make_prompter
+from egoqa.harness.engine.provenance import is_of_another_egoqa, plugin_digests
+from egoqa.harness.engine.saved.dataset import (
+    require_first_references,
+)
+from egoqa.harness.engine.seeds import plugin_methods
 from egoqa.harness.models.base import Job, Result
 from egoqa.harness.models.ledger import Ledger, ModelRef, failing
 from egoqa.harness.prompting.orders import as_shown
-from egoqa.harness.runs.record import Call, Record, Run, Trial
-from egoqa.harness.scoring.records import read_reply, tallied
+from egoqa.harness.runs.record import Call, Record, Run, Trial, in_order
+from egoqa.harness.scoring.grading import grade
+from egoqa.harness.scoring.records import Attempt, predicted, read_reply, scored, tallied
 
 NOT_SAVED = "not in the run folder"
-
 _READ = ("trials", "prediction", "status", "correct", "confidence", "scores", "verdicts")
 _STATED = re.compile(r"(?:\A|answer[*_]*:|answer is:?)[\s*_(]*([A-Z])[\s*_).]*\Z", re.IGNORECASE)
 _ONLY_THE_ANSWER = len("**Final Answer: A**")
+
+
+@dataclass(frozen=True)
+class RescorePlan(Plan):
+    """To read a run's replies again, and grade them."""
+
+    saved: Run
+
+    @classmethod
+    def of(cls, task: Task, run: Run) -> "RescorePlan":
+        header = run.header
+        prompts = make_prompter(task, Settings.parse(header.settings), header.templates, header.models)
+        return cls(header, run.samples, run.support, prompts, run)
+
+    def carry_out(self, ledger: Ledger, on_record: OnRecord = lambda record: None) -> Run:
+        samples = {sample.id: sample for sample in self.samples}
+        records = [self._reread(record, samples[record.id]) for record in self.saved.records]
+        run = grade(
+            replace(self.saved, header=self.header, samples=self.samples, records=records), self.prompts, ledger
+        )
+        kept = [call for call in run.calls.values() if not call.phase.is_grading]
+        return replace(run, calls=in_order([*kept, *ledger.calls.values()]))
+
+    def _reread(self, record: Record, sample: Sample) -> Record:
+        task, calls = self.prompts.task, self.saved.calls
+        if not record.trials:  # a failed call, or a row of a predictions file
+            return predicted(record, sample, record.prediction, record.status, task)
+        if self.header.predictions_from:  # a row that only a reader could read
+            return predicted(replace(record, trials=(), error=None), sample, None, "unparsed")
+        if any(trial.call and trial.call not in calls for trial in record.trials):
+            raise EgoqaError(f"{self.saved.folder}: the record of question {record.id} does not match its call")
+        attempts = [Attempt(t.order, calls[t.call] if t.call else t.shown, t.confidence) for t in record.trials]
+        return scored(record, sample, attempts, task)
 
 
 @dataclass(frozen=True)
@@ -138,3 +177,35 @@ def _first_words(text: str | None) -> list[str]:
     text = unicodedata.normalize("NFKC", text or "").casefold()
     words = re.findall(r"\d+(?:\.\d+)+|[^\W_]+", re.sub("['’]", "", text))
     return [word for word in words if word not in ("a", "an", "the")] or words or text.split()
+
+
+class _UnknownTask(Task):
+    """Stands for a user's task whose code is not imported."""
+
+    def load(self, source: Source, split: str) -> list[Sample]:
+        return []
+
+
+def read_today(run: Run, task: Task | None) -> Run:
+    """The run by today's rules. Raises if its records were edited. `task` is None if it cannot be imported."""
+    advice = f"`egoqa score {run.folder}` makes the records again from the saved replies"
+    require_first_references(run)
+    if run.edited:
+        raise EgoqaError(f"{run.folder}/{run.edited[0]}: was edited after the run was saved; {advice}")
+    read = reread(run, task or _UnknownTask(), with_verdicts=bool(task))  # only the task knows its pass mark
+    if not task and run.header.checksums:  # it may have a parser of its own
+        advice = f"To read them by today's rules, give --trust {run.header.settings['task']}."
+        return _remarking(run, f"Its replies are read as they were saved. {advice}") if read.run.as_saved else run
+    if read.faults:
+        cause = "they were edited, or the task's own parser or scorer has changed"
+        raise EgoqaError(
+            f"{run.folder}: its records do not follow from its replies ({read.faults[0]}): {cause}; {advice}"
+        )
+    decided = any(not trial.call for record in run.records for trial in record.trials)
+    if decided and plugin_methods(run.header.settings) and is_of_another_egoqa(run.header):
+        return _remarking(read.run, "The answers that its method decided stay as they were saved, by an earlier egoqa.")
+    return read.run
+
+
+def _remarking(run: Run, remark: str) -> Run:
+    return replace(run, header=replace(run.header, remarks=[*run.header.remarks, remark]))

@@ -14,8 +14,7 @@ from egoqa.harness.core.settings import Settings
 from egoqa.harness.core.task import Task
 from egoqa.harness.core.watcher import Watcher
 from egoqa.harness.data.splits import read_split, source_for
-from egoqa.harness.media.findings import report_findings
-from egoqa.harness.media.inventory import fault_messages, measure_clips, media_files, undecodable
+from egoqa.harness.media.inventory import fault_messages, measure_clips, media_files, report_findings, undecodable
 from egoqa.harness.report.table import Cell, Table, count
 from egoqa.tasks import DATASETS, TASKS
 

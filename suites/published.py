@@ -9,7 +9,7 @@ from egoqa.api.loading import task_for
 from egoqa.cache.keys import Json, digest
 from egoqa.errors import EgoqaError
 from egoqa.harness.core.settings import Settings
-from egoqa.harness.data.question_types import typed
+from egoqa.harness.core.task import typed
 from egoqa.harness.data.splits import read_split, source_for
 from egoqa.harness.report.comparison import comparison
 from egoqa.harness.report.comparison_figures import Figure, Reading, Scope, advice, figures

@@ -11,7 +11,7 @@ from egoqa import api
 from egoqa.cache.keys import Json
 from egoqa.errors import EgoqaError, Stopped, Unavailable
 from egoqa.harness.core.addresses import without_address
-from egoqa.harness.core.phases import Phase
+from egoqa.harness.core.chat import Phase
 from egoqa.harness.core.plugins import reporting_user_mistakes
 from egoqa.harness.core.settings import Settings, flag
 from egoqa.harness.core.watcher import Watcher

@@ -5,6 +5,7 @@ from base64 import b64decode
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime
+from enum import StrEnum
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -226,6 +227,34 @@ class Response:
     def to_json(self) -> Json:
         nested = ("usage", "retried", "sharing")
         return {name: to_builtins(value) if name in nested else value for name, value in _keyed(self).items()}
+
+
+class Phase(StrEnum):
+    """The stage of a run that a call belongs to, in the order in which calls are saved and tables list them."""
+
+    CLASSIFICATION = "classification"  # the model picks a question's type
+    EMBEDDINGS = "embeddings"
+    DIALOGUE = "dialogue"  # a method prepares a group
+    STEPS = "steps"  # a method's calls for one question, before the final one
+    ANSWERS = "answers"
+    READING = "reading"  # a model says which option an unclear reply chose
+    JUDGE = "judge"
+    METRICS = "metrics"
+
+    @property
+    def is_model_call(self) -> bool:
+        """Text metrics are cached like model calls, but they are free, optional and left out of the counts."""
+        return self is not Phase.METRICS
+
+    @property
+    def is_grading(self) -> bool:
+        """Grading can be added to a finished run, and is done again when the run is re-scored."""
+        return self in (Phase.READING, Phase.JUDGE, Phase.METRICS)
+
+    @property
+    def suits_batch_jobs(self) -> bool:
+        """A batch job can take hours, so it is not used where many short rounds wait for each other."""
+        return self in (Phase.STEPS, Phase.ANSWERS, Phase.JUDGE)
 
 
 def say(role: Role, *parts: Part) -> Message:

@@ -120,3 +120,19 @@ class Task(ABC):
     def submit(self, run: Any, template: Path | None, out: Path, allow_missing: bool, filler: str | None) -> list[str]:
         """Write a `Run` in the leaderboard's format, and return the ids of the questions that have no answer."""
         raise EgoqaError(f"{self.name} has no leaderboard file to write")
+
+
+def typed(task: Task, sample: Sample, kind: str | None = None) -> Sample:
+    """The sample with the type that is known without a model, else `kind`, and its category."""
+    kind = sample.type or task.type_from_wording(sample.question) or kind
+    category = sample.category or task.categories.get(kind or "")
+    return (
+        sample if (kind, category) == (sample.type, sample.category) else replace(sample, type=kind, category=category)
+    )
+
+
+def needs_model(task: Task, sample: Sample, classify: str) -> bool:
+    """Whether a model has to pick the sample's type."""
+    if len(task.question_types.get(sample.domain, ())) < 2:  # there is nothing to choose from
+        return False
+    return classify == "model" or (sample.type is None and (classify == "untyped" or not typed(task, sample).type))

@@ -11,8 +11,7 @@ from egoqa.harness.core.files import user_path
 from egoqa.harness.core.plugins import mistake
 from egoqa.harness.core.sample import Clip, Frame, Sample, listed_questions
 from egoqa.harness.core.settings import Settings
-from egoqa.harness.core.task import Source, Task
-from egoqa.harness.data.question_types import needs_model, typed
+from egoqa.harness.core.task import Source, Task, needs_model, typed
 
 
 def source_for(task: Task, settings: Settings) -> Source:

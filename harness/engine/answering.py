@@ -8,11 +8,10 @@ from numbers import Real
 from typing import NamedTuple
 
 from egoqa.errors import EgoqaError
-from egoqa.harness.core.chat import Request, Response
-from egoqa.harness.core.phases import Phase
+from egoqa.harness.core.chat import Phase, Request, Response
 from egoqa.harness.core.plugins import mistake
 from egoqa.harness.core.sample import Sample
-from egoqa.harness.data.question_types import typed
+from egoqa.harness.core.task import typed
 from egoqa.harness.engine.plan import OnRecord, Plan
 from egoqa.harness.engine.steps import Caller, Process, side_by_side
 from egoqa.harness.methods.base import Answer, Group, Method, Prefix

@@ -6,8 +6,7 @@ from dataclasses import replace
 from egoqa.cache.keys import Json
 from egoqa.errors import EgoqaError, InputError
 from egoqa.harness.core.sample import Sample
-from egoqa.harness.core.task import Source, Task
-from egoqa.harness.data.question_types import typed
+from egoqa.harness.core.task import Source, Task, typed
 from egoqa.harness.engine.dry_run import dry_run
 from egoqa.harness.engine.execution import Execution
 from egoqa.harness.engine.models_in_use import ModelsInUse

@@ -7,9 +7,8 @@ from dataclasses import dataclass, replace
 from egoqa.errors import EgoqaError, NotFound
 from egoqa.harness.core.plugins import reporting_user_mistakes
 from egoqa.harness.core.sample import Sample
-from egoqa.harness.core.task import Source, Task
+from egoqa.harness.core.task import Source, Task, typed
 from egoqa.harness.core.watcher import Watcher
-from egoqa.harness.data.question_types import typed
 from egoqa.harness.data.splits import load_split
 from egoqa.harness.methods.blind import RULES, Learnt, credit
 from egoqa.harness.prompting.frames import evenly

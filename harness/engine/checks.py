@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 from egoqa.errors import EgoqaError, InputError
-from egoqa.harness.core.chat import Image, Response
-from egoqa.harness.core.phases import Phase
+from egoqa.harness.core.chat import Image, Phase, Response
 from egoqa.harness.core.plural import counted
 from egoqa.harness.core.watcher import Watcher
 from egoqa.harness.engine.plan import Plan

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from egoqa.cache.progress import tracked
 from egoqa.errors import EgoqaError
-from egoqa.harness.core.phases import Phase
+from egoqa.harness.core.chat import Phase
 from egoqa.harness.engine.checks import Miss, check_media, check_requests
 from egoqa.harness.engine.models_in_use import ModelsInUse
 from egoqa.harness.engine.plan import Plan

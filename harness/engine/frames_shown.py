@@ -123,8 +123,8 @@ def _measured(showings: Iterable[_Showing], models: ModelsInUse) -> dict[_Showin
 
 
 def _measure(showing: _Showing) -> Shown | None:
-    from egoqa.harness.media.video_container import stamp_of
-    from egoqa.harness.media.video_timeline import choose, read_timeline, timestamps, visible
+    from egoqa.harness.media.video.container import stamp_of
+    from egoqa.harness.media.video.timeline import choose, read_timeline, timestamps, visible
 
     first = showing.videos[0]
     try:

@@ -7,12 +7,17 @@ from pathlib import Path
 from egoqa.errors import EgoqaError, InputError
 from egoqa.harness.core.files import user_path
 from egoqa.harness.core.sample import Sample, listed_questions
-from egoqa.harness.core.task import Source
-from egoqa.harness.data.question_types import needs_model, typed
+from egoqa.harness.core.task import Source, needs_model, typed
 from egoqa.harness.data.splits import read_split, select, select_support
 from egoqa.harness.engine.models_in_use import ModelsInUse
-from egoqa.harness.media.findings import report_findings
-from egoqa.harness.media.inventory import examine_media, fault_messages, media_files, undecodable, with_digests
+from egoqa.harness.media.inventory import (
+    examine_media,
+    fault_messages,
+    media_files,
+    report_findings,
+    undecodable,
+    with_digests,
+)
 from egoqa.harness.methods.base import Method
 from egoqa.harness.methods.classify import UNTYPED
 from egoqa.harness.methods.frame_choice import check_chooser

@@ -6,8 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from egoqa.cache.keys import call_key
-from egoqa.harness.core.chat import Message, Request
-from egoqa.harness.core.phases import Phase
+from egoqa.harness.core.chat import Message, Phase, Request
 from egoqa.harness.core.plugins import mistake
 from egoqa.harness.models.base import Failure
 from egoqa.harness.models.ledger import Ask, Ledger, ModelRef, Reply, StandIn

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import math
+import re
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -19,13 +20,16 @@ from egoqa.harness.core import limits
 from egoqa.harness.core.chat import Image
 from egoqa.harness.core.files import read_bytes
 from egoqa.harness.core.sizes import Size, capped
-from egoqa.harness.media.jpeg import without_coded_pixels
 
 Picture = Pillow.Image
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "HEIF")
 _SEVERAL_FRAMES = ("GIF", "WEBP", "PNG", "TIFF", "AVIF")  # a JPEG's or a HEIF's further pictures are not frames
 _QUALITIES = ((95, "4:4:4"), (80, "4:2:0"), (65, "4:2:0"), (50, "4:2:0"), (30, "4:2:0"))
+
+_START, _SCAN, _END = b"\xff\xd8", b"\xff\xda", b"\xff\xd9"
+_SEGMENT = re.compile(rb"(\xff[\xc0-\xcf\xda-\xfe])(..)", re.DOTALL)  # a marker, and the length of what it begins
+_MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7]")  # among coded pixels, FF 00 is data and FF D0 to FF D7 are restarts
 
 
 def _unlimited(size: Size) -> float:
@@ -51,6 +55,23 @@ def check_image(path: str) -> None:
     with _opened(io.BytesIO(without_coded_pixels(read_bytes(path, limits.IMAGE_BYTES))), path) as picture:
         picture.draft(None, (1, 1))
         picture.load()
+
+
+def without_coded_pixels(data: bytes) -> bytes:
+    """A much shorter file that decodes if and only if this one does. Anything but a whole, one-scan JPEG is unchanged.
+
+    libjpeg accepts any bits as coded pixels, and fills in those that are missing before the end marker. So only the
+    headers, a stray marker or a missing end can make it fail, while nearly all of its time goes to the pixels.
+    """
+    if not data.startswith(_START):
+        return data
+    position = len(_START)
+    while segment := _SEGMENT.match(data, position):
+        position = segment.start(2) + int.from_bytes(segment[2], "big")
+        if segment[1] == _SCAN:
+            following = _MARKER.search(data, position)
+            return data[:position] + _END if following and following[0] == _END else data
+    return data
 
 
 @lru_cache(maxsize=1 << 16)

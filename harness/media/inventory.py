@@ -13,8 +13,9 @@ from egoqa.cache.store import Store
 from egoqa.errors import EgoqaError
 from egoqa.harness.core import limits
 from egoqa.harness.core.chat import Image, Video
-from egoqa.harness.core.sample import Clip, ClipFacts, Frame, Sample
+from egoqa.harness.core.sample import END_OF_CLIP, Clip, ClipFacts, Frame, Sample, listed_questions
 from egoqa.harness.core.sizes import size_text
+from egoqa.harness.core.task import Source, Task
 from egoqa.harness.core.watcher import Watcher
 from egoqa.harness.media.hashing import hash_files
 from egoqa.harness.media.threads import in_threads
@@ -26,6 +27,9 @@ _sound_images: set[str] = set()
 
 Faults = dict[str, str]
 """For each file that cannot be used, its path and the cause. The cause holds no path, so a run folder may keep it."""
+
+_ROUNDING_SECONDS = 1.0
+_RATE_DRIFT = 1.001  # of times that were counted at 30 frames a second in a video with 29.97
 
 
 def hash_media(samples: Sequence[Sample], store: Store | None, watcher: Watcher) -> tuple[list[Sample], Faults]:
@@ -118,8 +122,8 @@ def unreadable(parts: Iterable[Image | Video], samples: Sequence[Sample], watche
 def frameless(part: Image | Video) -> str | None:
     """Why a sound video has no frame for this one request. That fails its question, not the run."""
     if isinstance(part, Video) and (part.window or part.outside):
-        from egoqa.harness.media.video_container import stamp_of
-        from egoqa.harness.media.video_timeline import NoFrames, allowed, read_timeline
+        from egoqa.harness.media.video.container import stamp_of
+        from egoqa.harness.media.video.timeline import NoFrames, allowed, read_timeline
 
         try:
             allowed(read_timeline(part.path, stamp_of(part.path), part.track), part)
@@ -130,13 +134,49 @@ def frameless(part: Image | Video) -> str | None:
     return None
 
 
+def overrun(end: float, length: float, what: str = "the part to show", slack: float = 0.0) -> str | None:
+    """Why a clip of this length cannot have this end, or None if it is past by no more than rounding."""
+    if end == END_OF_CLIP or end <= length * _RATE_DRIFT + max(_ROUNDING_SECONDS, slack):
+        return None
+    return (
+        f"{what} ends at {end:g} s, but the clip's picture lasts {length:g} s; times are in seconds, not milliseconds, "
+        "and a spreadsheet takes 24:10 for hours and minutes"
+    )
+
+
+def report_findings(samples: Sequence[Sample], task: Task, source: Source) -> None:
+    """Add to the source's problems and remarks."""
+    source.problems += source.media_problems
+    source.media_problems.clear()
+    measured = [(sample, clip, clip.facts) for sample in samples if (clip := sample.clip) and clip.facts]
+    late: dict[str, Sample] = {}
+    for sample, clip, facts in measured:
+        for what, times in (("the part to show", clip.span), ("the evidence", clip.interval)):
+            if times and (cause := overrun(times[1], facts.file_seconds, what)):
+                if task.rough_times:
+                    late[sample.id] = sample
+                else:
+                    source.problems.append(f"{clip.path}: {cause} ({owner(sample)})")
+    found = {
+        "The times run past the video's end, and count only up to there": list(late.values()),
+        "The part to show starts before the video, and counts from its first frame": [
+            sample for sample, clip, _ in measured if clip.span and clip.span[0] < -_ROUNDING_SECONDS
+        ],
+        "The video is HDR, and is tone-mapped": [sample for sample, _, facts in measured if facts.hdr],
+        "The file has several video tracks, and only its main one is shown": [
+            sample for sample, _, facts in measured if facts.tracks > 1
+        ],
+    }
+    source.remarks += [f"{finding}: {listed_questions(those)}." for finding, those in found.items() if those]
+
+
 def owner(sample: Sample) -> str:
     return f"question {sample.id}" + (f" in {os.path.basename(sample.origin)}" if sample.origin else "")
 
 
 def _measured(clips: Sequence[Clip]) -> tuple[dict[Clip, ClipFacts], str | None]:
     """The facts of one file's clips, or else its first fault."""
-    from egoqa.harness.media.video_facts import measure
+    from egoqa.harness.media.video.facts import measure
 
     try:
         return {clip: measure(clip) for clip in clips}, None

@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 
-from egoqa.harness.core.chat import Request, say
-from egoqa.harness.core.phases import Phase
+from egoqa.harness.core.chat import Phase, Request, say
 from egoqa.harness.core.sample import LETTERS, Sample
-from egoqa.harness.data.question_types import needs_model, typed
+from egoqa.harness.core.task import needs_model, typed
 from egoqa.harness.models.base import Failure
 from egoqa.harness.models.ledger import Ask, Ledger, ModelRef
 from egoqa.harness.prompting.prompter import Prompter

@@ -9,8 +9,7 @@ from egoqa.cache.frames import NO_FRAMES, FrameStore
 from egoqa.cache.keys import Json
 from egoqa.cache.store import Store
 from egoqa.harness.core.addresses import public_url
-from egoqa.harness.core.chat import Decoding, Request, Response, Usage
-from egoqa.harness.core.phases import Phase
+from egoqa.harness.core.chat import Decoding, Phase, Request, Response, Usage
 from egoqa.harness.core.sizes import Size
 from egoqa.harness.money.budget import Budget
 from egoqa.harness.money.prices import PriceBook

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 from egoqa.cache.keys import Json, call_key, digest
 from egoqa.harness.core.addresses import without_address
-from egoqa.harness.core.chat import Request, Response
-from egoqa.harness.core.phases import Phase
+from egoqa.harness.core.chat import Phase, Request, Response
 from egoqa.harness.models.base import Failure, Job, Result
 from egoqa.harness.runs.record import Call, in_order
 

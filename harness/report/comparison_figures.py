@@ -9,7 +9,7 @@ from functools import partial
 from typing import Literal, NamedTuple
 
 from egoqa.cache.keys import Json
-from egoqa.harness.core.phases import Phase
+from egoqa.harness.core.chat import Phase
 from egoqa.harness.report.measures import METRIC_LABELS
 from egoqa.harness.report.table import Cell, count, dollars, duration, memory, number, percent
 from egoqa.harness.report.usage import TOKEN_KINDS

@@ -6,8 +6,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from egoqa.errors import EgoqaError
-from egoqa.harness.core.chat import Request, Response
-from egoqa.harness.core.phases import Phase
+from egoqa.harness.core.chat import Phase, Request, Response
 from egoqa.harness.core.plural import counted
 from egoqa.harness.core.sample import Sample, id_text
 from egoqa.harness.media.inventory import media_files

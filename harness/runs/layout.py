@@ -8,8 +8,7 @@ from msgspec import convert
 
 from egoqa.cache.keys import Json, digest
 from egoqa.cache.store import seal
-from egoqa.harness.core.chat import Decoding, Message, Request, Response
-from egoqa.harness.core.phases import Phase
+from egoqa.harness.core.chat import Decoding, Message, Phase, Request, Response
 from egoqa.harness.runs.record import Call, Dialogue
 
 FORMAT = 3

@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Literal, TypedDict
 
 from egoqa.cache.keys import Json, call_key
-from egoqa.harness.core.chat import Request, Response
-from egoqa.harness.core.phases import Phase
+from egoqa.harness.core.chat import Phase, Request, Response
 from egoqa.harness.core.plural import counted
 from egoqa.harness.core.sample import Sample
 from egoqa.harness.core.sizes import Size

@@ -6,8 +6,7 @@ from dataclasses import replace
 from msgspec import convert
 
 from egoqa.cache.keys import Json
-from egoqa.harness.core.chat import Decoding, Request, say
-from egoqa.harness.core.phases import Phase
+from egoqa.harness.core.chat import Decoding, Phase, Request, say
 from egoqa.harness.core.sample import Sample
 from egoqa.harness.core.sizes import SQUARE_SIDE
 from egoqa.harness.models.base import Failure

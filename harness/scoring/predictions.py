@@ -8,11 +8,10 @@ from pathlib import Path
 from egoqa.errors import EgoqaError, InputError
 from egoqa.harness.core.sample import LETTERS, Sample
 from egoqa.harness.core.settings import Settings
-from egoqa.harness.core.task import Source, Task
+from egoqa.harness.core.task import Source, Task, typed
 from egoqa.harness.data.cells import BadCell
 from egoqa.harness.data.choices import Form, named_by, split_label, whole_number
 from egoqa.harness.data.predictions import Prediction, has_fixed_order, read_predictions
-from egoqa.harness.data.question_types import typed
 from egoqa.harness.models.metrics import exact_match
 from egoqa.harness.parsing import parse_choice
 from egoqa.harness.runs.record import Record, unanswered

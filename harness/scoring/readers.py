@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 
 from msgspec import convert
 
-from egoqa.harness.core.chat import Decoding, Request, say
-from egoqa.harness.core.phases import Phase
+from egoqa.harness.core.chat import Decoding, Phase, Request, say
 from egoqa.harness.core.sample import Sample
 from egoqa.harness.models.base import Failure
 from egoqa.harness.models.ledger import Ask, Ledger, ModelRef, Reply, StandIn

@@ -7,12 +7,10 @@ from pathlib import Path
 from egoqa.cache.store import Store
 from egoqa.errors import EgoqaError, InputError
 from egoqa.harness.core.sample import Sample, listed_questions
-from egoqa.harness.core.task import Source, Task
+from egoqa.harness.core.task import Source, Task, typed
 from egoqa.harness.core.watcher import Watcher
-from egoqa.harness.data.question_types import typed
 from egoqa.harness.data.splits import load_split, read_split, select
-from egoqa.harness.media.findings import report_findings
-from egoqa.harness.media.inventory import unreadable, with_digests
+from egoqa.harness.media.inventory import report_findings, unreadable, with_digests
 from egoqa.harness.prompting.oracle import with_frames
 from egoqa.harness.prompting.prompter import Prompter
 

@@ -96,7 +96,7 @@ class TrainingSchedule:
         return [contrast, *answers] if contrast else answers
 
     def contrast(self, index: int, epoch: int) -> Term | None:
-        from egoqa.harness.media.video_facts import measure
+        from egoqa.harness.media.video.facts import measure
 
         sample = self.samples[index]
         draw = self._sampler.draw(sample, self.recipe.negatives, Random(digest([self.seed, epoch, sample.id])))

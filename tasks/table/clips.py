@@ -9,7 +9,7 @@ from typing import NamedTuple
 from egoqa.harness.core.sample import Clip, Frame
 from egoqa.harness.data.cells import BadCell
 from egoqa.harness.data.clip_names import bare_name, clip_key, is_image
-from egoqa.harness.media.findings import overrun
+from egoqa.harness.media.inventory import overrun
 from egoqa.tasks.table.frame_folders import Listing, entries, frames_in
 from egoqa.tasks.table.layout import LAYOUT_FILE, Layout
 

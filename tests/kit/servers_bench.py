@@ -11,8 +11,7 @@ from PIL import Image as Pillow
 from egoqa.cache.keys import digest
 from egoqa.cache.store import Store
 from egoqa.errors import Stopped
-from egoqa.harness.core.chat import Decoding, Image, Request, Response, say
-from egoqa.harness.core.phases import Phase
+from egoqa.harness.core.chat import Decoding, Image, Phase, Request, Response, say
 from egoqa.harness.models.base import Context, Job
 from egoqa.harness.models.hosted import batch, retry
 from egoqa.harness.models.naming import provider_for

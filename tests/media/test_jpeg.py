@@ -4,7 +4,7 @@ import random
 import pytest
 from PIL import Image as Pillow
 
-from egoqa.harness.media.jpeg import without_coded_pixels
+from egoqa.harness.media.images import without_coded_pixels
 
 
 def saved(mode="RGB", kind="JPEG", **options):

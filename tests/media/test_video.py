@@ -15,8 +15,8 @@ from egoqa.harness.core.sample import Clip
 from egoqa.harness.media import video as videos
 from egoqa.harness.media.inventory import frameless
 from egoqa.harness.media.video import as_images, read_frames
-from egoqa.harness.media.video_facts import measure
-from egoqa.harness.media.video_timeline import NoFrames
+from egoqa.harness.media.video.facts import measure
+from egoqa.harness.media.video.timeline import NoFrames
 from kit.videos import numbered, real_clip, video_part, write_video
 
 UNEVEN = list(accumulate([0, *[0.02, 0.1, 0.033, 0.7, 0.05] * 12]))[:60]

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from egoqa.harness.core.chat import Video
-from egoqa.harness.media.video_timeline import NoFrames, Timeline, allowed, choose
+from egoqa.harness.media.video.timeline import NoFrames, Timeline, allowed, choose
 
 seeded = settings(derandomize=True, max_examples=150, deadline=None, database=None)
 counts = st.integers(1, 40)

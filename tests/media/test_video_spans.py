@@ -4,7 +4,7 @@ import pytest
 
 from egoqa.errors import EgoqaError
 from egoqa.harness.media.video import as_images, read_frames
-from egoqa.harness.media.video_timeline import NoFrames
+from egoqa.harness.media.video.timeline import NoFrames
 from kit.videos import video_part, write_video
 
 

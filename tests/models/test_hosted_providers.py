@@ -263,7 +263,7 @@ def test_nothing_before_a_miss_imports_an_sdk():
     script = """
 import sys
 from egoqa.harness.core.chat import Request, say
-from egoqa.harness.core.phases import Phase
+from egoqa.harness.core.chat import Phase
 from egoqa.harness.models.base import Job
 from egoqa.harness.models.naming import provider_for
 from egoqa.harness.money.prices import PriceBook

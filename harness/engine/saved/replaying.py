@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from difflib import unified_diff
 
-from egoqa.harness.core.chat import Request
-from egoqa.harness.core.phases import Phase
+from egoqa.harness.core.chat import Phase, Request
 from egoqa.harness.core.task import Task
 from egoqa.harness.engine.answering import AnswerPlan
 from egoqa.harness.engine.plan import Plan

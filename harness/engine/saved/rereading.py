@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from egoqa.errors import EgoqaError
-from egoqa.harness.core.phases import Phase
+from egoqa.harness.core.chat import Phase
 from egoqa.harness.core.sample import LETTERS, Sample
 from egoqa.harness.core.settings import Settings
 from egoqa.harness.core.task import Source, Task

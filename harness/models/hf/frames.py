@@ -13,8 +13,7 @@ from PIL import Image as Pillow
 
 from egoqa.cache.frames import NO_FRAMES, FrameStore
 from egoqa.errors import EgoqaError
-from egoqa.harness.core.chat import Image, Message, Role, Video
-from egoqa.harness.core.phases import Phase
+from egoqa.harness.core.chat import Image, Message, Phase, Role, Video
 from egoqa.harness.media.images import Picture, fitted, image_size, load_image
 from egoqa.harness.models.base import Job
 

@@ -8,8 +8,7 @@ import torch
 
 from egoqa.cache.keys import digest
 from egoqa.errors import EgoqaError
-from egoqa.harness.core.chat import Decoding, Response, Usage
-from egoqa.harness.core.phases import Phase
+from egoqa.harness.core.chat import Decoding, Phase, Response, Usage
 from egoqa.harness.models.base import Failure, Job
 from egoqa.harness.models.hf.chat_form import ChatForm
 from egoqa.harness.models.hf.families import MAX_TOKENS, SHORTER

@@ -8,8 +8,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from egoqa.errors import EgoqaError
-from egoqa.harness.core.chat import Request, Response, say
-from egoqa.harness.core.phases import Phase
+from egoqa.harness.core.chat import Phase, Request, Response, say
 from egoqa.harness.models.base import Backend, Context, Job, Result
 from egoqa.harness.models.hosted.batch import Batches
 from egoqa.harness.models.hosted.batch_service import BatchService

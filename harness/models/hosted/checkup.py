@@ -13,8 +13,7 @@ from PIL import Image as Pillow
 from egoqa.cache.keys import Json
 from egoqa.cache.store import Store
 from egoqa.errors import EgoqaError
-from egoqa.harness.core.chat import Decoding, Image, Request, Response, say
-from egoqa.harness.core.phases import Phase
+from egoqa.harness.core.chat import Decoding, Image, Phase, Request, Response, say
 from egoqa.harness.models.base import Context, Failure, Job
 from egoqa.harness.models.hosted.provider import Hosted
 from egoqa.harness.money.budget import Budget

@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from egoqa.cache.frames import FrameStore
-from egoqa.harness.core.chat import Image, Role, Video
-from egoqa.harness.core.phases import Phase
+from egoqa.harness.core.chat import Image, Phase, Role, Video
 from egoqa.harness.media.images import encode_image, encode_picture, resized
 from egoqa.harness.models.base import Job
 from egoqa.harness.models.hosted.prefixes import Position

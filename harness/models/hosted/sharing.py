@@ -6,9 +6,8 @@ from collections.abc import Container, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count, zip_longest
 
-from egoqa.harness.core.chat import Usage
+from egoqa.harness.core.chat import Phase, Usage
 from egoqa.harness.core.model_facts import ModelFacts
-from egoqa.harness.core.phases import Phase
 from egoqa.harness.models.base import Job, ModelSpec
 from egoqa.harness.models.hosted.prefixes import Cut, Cutter, Position
 from egoqa.harness.models.hosted.request_size import RequestSizer

@@ -9,8 +9,7 @@ import numpy as np
 from PIL import Image as Pillow
 
 from egoqa.cache.digests import file_digest
-from egoqa.harness.core.chat import Decoding, Image, Request, Video, say
-from egoqa.harness.core.phases import Phase
+from egoqa.harness.core.chat import Decoding, Image, Phase, Request, Video, say
 from egoqa.harness.models.base import Context, Job, ModelSpec
 from egoqa.harness.models.hf.provider import HuggingFace
 

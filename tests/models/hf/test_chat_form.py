@@ -8,8 +8,7 @@ from models.hf.support import ask, frame, opened
 
 from egoqa import api
 from egoqa.errors import EgoqaError
-from egoqa.harness.core.chat import Decoding, Image, Request, Response, Video, say
-from egoqa.harness.core.phases import Phase
+from egoqa.harness.core.chat import Decoding, Image, Phase, Request, Response, Video, say
 from egoqa.harness.models.base import Context, Job, ModelSpec
 from egoqa.harness.models.cached import entry
 from egoqa.harness.models.hf import provider

@@ -6,8 +6,7 @@ from dataclasses import replace
 import pytest
 from models.hf.support import SHORT, ask, clip, frame, group, jobs, opened, texts
 
-from egoqa.harness.core.chat import Decoding, Request, say
-from egoqa.harness.core.phases import Phase
+from egoqa.harness.core.chat import Decoding, Phase, Request, say
 from egoqa.harness.models.base import Failure
 from kit.tiny import FAMILIES, NEWER, ONEVISION, OTHER, tiny_model
 

@@ -13,7 +13,7 @@ from egoqa.harness.core.task import Source, Task
 from egoqa.harness.data.cells import BadCell, as_id, as_seconds, decimal_marks, folded, is_blank, one_or_more
 from egoqa.harness.data.choices import named_by
 from egoqa.harness.data.clip_names import clip_key, public_name
-from egoqa.harness.data.own_options import OwnOptions, are_alike
+from egoqa.harness.data.predictions.own_options import OwnOptions, are_alike
 from egoqa.harness.data.tables import DataTable, Row
 
 IDS = ("id", "sample_id", "question_id", "q_uid")

@@ -14,8 +14,8 @@ from egoqa.harness.core.files import decode, parse_json_or_lines, read_bytes
 from egoqa.harness.core.sample import Sample
 from egoqa.harness.core.task import Source, Task
 from egoqa.harness.data.cells import BadCell, column_name, folded, is_blank
-from egoqa.harness.data.matching import IDS, match_rows
-from egoqa.harness.data.own_options import OwnOptions
+from egoqa.harness.data.predictions.matching import IDS, match_rows
+from egoqa.harness.data.predictions.own_options import OwnOptions
 from egoqa.harness.data.tables import GRIDS, DataTable, Row, from_json, is_measurement, read_data_table
 
 # `answer` comes last: files that have one of the others keep the reference in it.

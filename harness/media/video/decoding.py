@@ -6,24 +6,23 @@ import threading
 from bisect import bisect_right
 from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import lru_cache, partial
 from itertools import groupby
 
 import av
 from av.container import InputContainer
-from av.video.reformatter import Interpolation, VideoReformatter
+from av.video.reformatter import ColorPrimaries, ColorTrc, Interpolation, VideoReformatter
 from av.video.stream import VideoStream
 from PIL import ImageOps
 from PIL.Image import Transpose
 
 from egoqa.errors import EgoqaError
-from egoqa.harness.core.chat import Video
+from egoqa.harness.core.chat import Hdr, Video
 from egoqa.harness.core.sizes import Size
 from egoqa.harness.media.animation import animation_frames, is_animation
-from egoqa.harness.media.hdr import tone_mapped
 from egoqa.harness.media.images import Picture, resized
-from egoqa.harness.media.video_container import opened
-from egoqa.harness.media.video_timeline import Timeline
+from egoqa.harness.media.video.container import opened
+from egoqa.harness.media.video.timeline import Timeline
 
 _CORES = os.cpu_count() or 1
 _THREADS = min(4, _CORES)  # for one clip
@@ -31,6 +30,10 @@ _THREADS = min(4, _CORES)  # for one clip
 _decoders = threading.BoundedSemaphore(min(32, _CORES))
 # The same pixels on every processor.
 _SCALING = Interpolation.BICUBIC | Interpolation.ACCURATE_RND | Interpolation.BITEXACT | Interpolation.FULL_CHR_H_INT
+
+CURVES: dict[Hdr, ColorTrc] = {"pq": ColorTrc.SMPTE2084, "hlg": ColorTrc.ARIB_STD_B67}
+
+_lock = threading.Lock()
 
 
 def decode(video: Video, timeline: Timeline, ticks: Collection[int]) -> dict[int, Picture]:
@@ -140,3 +143,21 @@ def _picture(
         picture = picture.transpose(turn)
     has_bars = video.shape and picture.size != video.frame_size
     return ImageOps.pad(picture, video.frame_size) if has_bars else resized(picture, video.frame_size)
+
+
+def tone_mapped(frame: av.VideoFrame, hdr: Hdr) -> av.VideoFrame:
+    """From 16-bit RGB to 8-bit BT.709. HDR's reference white becomes white."""
+    # A copy without the mastering display's brightness, which the scaler would take for that of its output too.
+    bare = av.VideoFrame.from_ndarray(frame.to_ndarray(), frame.format.name)
+    unstated = frame.color_primaries == ColorPrimaries.UNSPECIFIED
+    bare.color_trc, bare.color_primaries = CURVES[hdr], ColorPrimaries.BT2020 if unstated else frame.color_primaries
+    with _lock:
+        return _mapper(hdr, bare.color_primaries, bare.width, bare.height).reformat(
+            bare, format="rgb24", dst_color_trc=ColorTrc.BT709, dst_color_primaries=ColorPrimaries.BT709, threads=1
+        )
+
+
+@lru_cache(maxsize=16)
+def _mapper(*kind: object) -> VideoReformatter:
+    """One for each kind of frame, since the scaler takes over a second to build its colour table for another."""
+    return VideoReformatter()

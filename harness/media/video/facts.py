@@ -11,10 +11,9 @@ from egoqa.errors import EgoqaError
 from egoqa.harness.core.chat import Video
 from egoqa.harness.core.sample import Clip, ClipFacts, Extent
 from egoqa.harness.media.animation import animation_shape, is_animation
-from egoqa.harness.media.hdr import CURVES
-from egoqa.harness.media.video_container import Stamp, main_track, opened, stamp_of, tracks_of
-from egoqa.harness.media.video_decode import display_turns, turned_size
-from egoqa.harness.media.video_timeline import NoFrames, Timeline, allowed, read_timeline, visible
+from egoqa.harness.media.video.container import Stamp, main_track, opened, stamp_of, tracks_of
+from egoqa.harness.media.video.decoding import CURVES, display_turns, turned_size
+from egoqa.harness.media.video.timeline import NoFrames, Timeline, allowed, read_timeline, visible
 
 
 def measure(clip: Clip) -> ClipFacts:

@@ -15,9 +15,9 @@ from egoqa.cache.keys import digest
 from egoqa.errors import EgoqaError
 from egoqa.harness.core.chat import Video
 from egoqa.harness.media.images import Picture
-from egoqa.harness.media.video_container import Stamp, stamp_of
-from egoqa.harness.media.video_decode import decode
-from egoqa.harness.media.video_timeline import Timeline, choose, read_timeline, timestamps
+from egoqa.harness.media.video.container import Stamp, stamp_of
+from egoqa.harness.media.video.decoding import decode
+from egoqa.harness.media.video.timeline import Timeline, choose, read_timeline, timestamps
 
 _VERSION = 1  # raise it when the same request would give other pixels
 # A stored frame must be exactly a fresh one, so whatever computes it is in its name.

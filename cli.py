@@ -4,6 +4,7 @@ import gc
 import os
 import signal
 import sys
+import warnings
 from typing import Any
 
 import click
@@ -43,6 +44,8 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # A run builds many small objects and no cycles, so frequent collections would only cost time.
     gc.set_threshold(100_000)
+    # Pillow's warning about a huge image. Our own, lower limit gives the error.
+    warnings.filterwarnings("ignore", r"Image size \(\d+ pixels\) exceeds")
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     cli()

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 Number = int | float  # 1 and 1.0 give different keys, so reading a file must not turn one into the other
+Span = tuple[Number, Number]  # a start and an end, in seconds
 Hdr = Literal["pq", "hlg"]
 
 _LEAST_CHOICE = 0.01
@@ -56,7 +57,7 @@ class Video:
     digest: str
     frames: int
     size: int | None = None
-    window: tuple[Number, Number] | None = None
+    window: Span | None = None
     outside: bool = False
     native: bool = False  # through the model's own video input instead of as images
     stamp: str | None = None  # text before each image, with `{time}` for its seconds
@@ -64,7 +65,7 @@ class Video:
     indices: tuple[int, ...] | None = None
     among: int | None = None
     times: tuple[float, ...] | None = None
-    span: tuple[Number, Number] | None = None
+    span: Span | None = None
     shape: Size | None = None  # the width and height at which the file is played
     max_pixels: int | None = None
     hdr: Hdr | None = None  # the curve from which its colours are tone-mapped

@@ -4,13 +4,13 @@ import io
 import json
 import math
 import os
-import stat
 import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from egoqa.cache.digests import examine
 from egoqa.cache.keys import Json
 from egoqa.errors import EgoqaError
 from egoqa.harness.core import limits
@@ -28,11 +28,7 @@ def user_path(path: AnyPath) -> Path:
 
 def read_bytes(path: str | Path, limit: int = limits.TEXT_FILE_BYTES) -> bytes:
     try:
-        info = os.stat(path)
-        if not stat.S_ISREG(info.st_mode):
-            raise EgoqaError(f"{path}: not a regular file")
-        if info.st_size > limit:
-            raise EgoqaError(f"{path}: {info.st_size >> 20} MB is over the limit of {limit >> 20} MB")
+        examine(path, limit)
         with open(path, "rb") as file:
             data = file.read()
     except OSError as error:

@@ -12,7 +12,7 @@ from msgspec import convert, to_builtins
 
 from egoqa.cache.keys import Json, digest
 from egoqa.harness.core import limits
-from egoqa.harness.core.chat import Hdr, Number
+from egoqa.harness.core.chat import Hdr, Number, Span
 from egoqa.harness.core.plural import counted
 from egoqa.harness.core.sizes import Size
 
@@ -60,9 +60,9 @@ class Clip(NamedTuple):
     """A video file, and the seconds in it that show the answer. With a `span`, only that part of the file is seen."""
 
     path: str
-    interval: tuple[Number, Number] | None = None
+    interval: Span | None = None
     digest: str = ""
-    span: tuple[Number, Number] | None = None  # like `interval`, in seconds from the start of the file
+    span: Span | None = None  # like `interval`, in seconds from the start of the file
     facts: ClipFacts | None = None  # added with the digest; run formats 1 and 2 have none
 
     @property
@@ -99,7 +99,7 @@ class Sample:
     other_answers: tuple[str, ...] = ()  # further references of an open question; any one of them is right
     origin: str = field(default="", compare=False)  # the file that it was read from, for messages
     chosen: FrameChoice | None = field(default=None, compare=False)  # None shows the run's evenly spaced frames
-    span: tuple[Number, Number] | None = None  # as a table's row gave it, also for a folder of frames
+    span: Span | None = None  # as a table's row gave it, also for a folder of frames
     meanings: Mapping[str, str] = field(default_factory=dict, compare=False)  # set by the harness: `standalone_options`
 
     def at_indices(self, indices: Iterable[int], among: int) -> Self:

@@ -123,12 +123,11 @@ def _measured(showings: Iterable[_Showing], models: ModelsInUse) -> dict[_Showin
 
 
 def _measure(showing: _Showing) -> Shown | None:
-    from egoqa.harness.media.video.container import stamp_of
     from egoqa.harness.media.video.timeline import choose, read_timeline, timestamps, visible
 
     first = showing.videos[0]
     try:
-        timeline = read_timeline(first.path, stamp_of(first.path), first.track)
+        timeline = read_timeline(first.path, first.track)
         ticks = sorted({tick for video in showing.videos for tick in choose(timeline, video)})
     except EgoqaError:
         return None  # the check before spending names the file

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import Path
 
 from egoqa.errors import EgoqaError, InputError
 from egoqa.harness.core.files import user_path
@@ -13,7 +12,7 @@ from egoqa.harness.engine.models_in_use import ModelsInUse
 from egoqa.harness.media.inventory import (
     examine_media,
     fault_messages,
-    media_files,
+    faults_by_question,
     report_findings,
     undecodable,
     with_digests,
@@ -80,8 +79,7 @@ def _hashed(
         shown += [part for sample in hashed if sample.frames for part in prompts.frames(sample, len(sample.frames))]
     parts = [part for part in shown if not isinstance(part, str)]
     faults |= undecodable([part for part in parts if part.path not in faults], models.watcher)
-    files = ((sample, file) for sample in hashed for file in reversed(media_files(sample)) if file.path in faults)
-    return hashed, {sample.id: f"{Path(file.path).name}: {faults[file.path]}" for sample, file in files}
+    return hashed, faults_by_question(faults, hashed)
 
 
 def _remark_on_rate(method: Method, prompts: Prompter, samples: Sequence[Sample], source: Source) -> None:

@@ -4,7 +4,6 @@ import hashlib
 import io
 import math
 import re
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
@@ -30,10 +29,6 @@ _QUALITIES = ((95, "4:4:4"), (80, "4:2:0"), (65, "4:2:0"), (50, "4:2:0"), (30, "
 _START, _SCAN, _END = b"\xff\xd8", b"\xff\xda", b"\xff\xd9"
 _SEGMENT = re.compile(rb"(\xff[\xc0-\xcf\xda-\xfe])(..)", re.DOTALL)  # a marker, and the length of what it begins
 _MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7]")  # among coded pixels, FF 00 is data and FF D0 to FF D7 are restarts
-
-
-def _unlimited(size: Size) -> float:
-    return math.inf
 
 
 def fitted(size: Size, image: Image) -> Size:
@@ -94,7 +89,9 @@ def load_preview(image: Image) -> Picture:
 
 
 def encode_image(
-    image: Image, kept: Callable[[Size], Size] = lambda size: size, most_bytes: Callable[[Size], float] = _unlimited
+    image: Image,
+    kept: Callable[[Size], Size] = lambda size: size,
+    most_bytes: Callable[[Size], float] = lambda _: math.inf,
 ) -> bytes:
     """A JPEG for a server, at the size that the server keeps. A plain JPEG within both limits goes as it is."""
     data = _content(image)
@@ -121,10 +118,14 @@ def resized(picture: Picture, size: Size) -> Picture:
     return picture if size == picture.size else picture.resize(size, Pillow.Resampling.BICUBIC)
 
 
+def changed_file(path: str) -> EgoqaError:
+    return EgoqaError(f"{path}: the file changed during the run; run the command again")
+
+
 def _content(image: Image) -> bytes:
     data = read_bytes(image.path, limits.IMAGE_BYTES)
     if hashlib.sha256(data).hexdigest() != image.digest:
-        raise EgoqaError(f"{image.path}: the file changed during the run; run the command again")
+        raise changed_file(image.path)
     return data
 
 
@@ -176,7 +177,7 @@ def _opened(file: BinaryIO, path: str, animated: bool = False) -> Iterator[Pictu
                     "give a GIF, WebP or PNG alone as the clip, or save each frame as a file"
                 )
             yield picture
-    except Pillow.DecompressionBombError:
+    except (Pillow.DecompressionBombError, Pillow.DecompressionBombWarning):
         raise too_large from None
     except UnidentifiedImageError:
         raise EgoqaError(f"{path}: not an image ({', '.join(_FORMATS)})") from None
@@ -185,5 +186,3 @@ def _opened(file: BinaryIO, path: str, animated: bool = False) -> Iterator[Pictu
 
 
 register_heif_opener()
-# Our own, lower limit gives the error.
-warnings.filterwarnings("ignore", category=Pillow.DecompressionBombWarning)

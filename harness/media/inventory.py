@@ -2,41 +2,67 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import replace
 
 from msgspec import convert, to_builtins
 
+from egoqa.cache.digests import DigestNotes, File, examine, read_digest
 from egoqa.cache.keys import digest
 from egoqa.cache.progress import stage
 from egoqa.cache.store import Store
 from egoqa.errors import EgoqaError
 from egoqa.harness.core import limits
-from egoqa.harness.core.chat import Image, Video
+from egoqa.harness.core.chat import Image, Span, Video
 from egoqa.harness.core.sample import END_OF_CLIP, Clip, ClipFacts, Frame, Sample, listed_questions
 from egoqa.harness.core.sizes import size_text
 from egoqa.harness.core.task import Source, Task
 from egoqa.harness.core.watcher import Watcher
-from egoqa.harness.media.hashing import hash_files
 from egoqa.harness.media.threads import in_threads
 
+_MB = 10**6
+_LOT_BYTES = 4 * _MB
+_ROUNDING_SECONDS = 1.0
+_RATE_DRIFT = 1.001  # of times that were counted at 30 frames a second in a video with 29.97
 _FACTS_VERSION = 1  # raise it when the same clip would be measured differently
 
 # By digest, so that the runs of a suite decode a frame once between them.
 _sound_images: set[str] = set()
 
-Faults = dict[str, str]
-"""For each file that cannot be used, its path and the cause. The cause holds no path, so a run folder may keep it."""
-
-_ROUNDING_SECONDS = 1.0
-_RATE_DRIFT = 1.001  # of times that were counted at 30 frames a second in a video with 29.97
+_Footage = str | tuple[str, Span]  # a file's path, or a video's path and one span of it
+Faults = dict[_Footage, str]
+"""The cause for each file or span that cannot be used. It holds no path, so a run folder may keep it."""
 
 
 def hash_media(samples: Sequence[Sample], store: Store | None, watcher: Watcher) -> tuple[list[Sample], Faults]:
-    """The samples with their media's digests, and the files that cannot be read. Those get an empty digest."""
+    """The samples with their media's digests, and the files that cannot be read. Those get an empty digest.
+
+    Only files that are new or have changed are read.
+    """
     files = (file for sample in samples for file in media_files(sample))
     size_limits = {file.path: limits.IMAGE_BYTES if isinstance(file, Frame) else None for file in files}
-    digests, faults = hash_files(size_limits, store, watcher)
+    digests: dict[str, str] = {}
+    faults: Faults = {}
+    unknown = []
+    with DigestNotes(store) as notes:
+        for path, limit in size_limits.items():
+            try:
+                file = examine(path, limit)
+            except (OSError, ValueError) as error:
+                faults[path] = str(getattr(error, "strerror", error))
+                continue
+            if known := notes.recall(file):
+                digests[path] = known
+            else:
+                unknown.append(file)
+        with closing(_read_digests(unknown, watcher)) as results:
+            for file, found in results:
+                if isinstance(found, OSError):
+                    faults[file.path] = found.strerror or str(found)
+                else:
+                    digests[file.path] = found
+                    notes.remember(file, found)
 
     def hashed(sample: Sample) -> Sample:
         frames = tuple(Frame(frame.path, frame.time, digests.get(frame.path, "")) for frame in sample.frames)
@@ -47,7 +73,7 @@ def hash_media(samples: Sequence[Sample], store: Store | None, watcher: Watcher)
 
 
 def measure_clips(samples: Sequence[Sample], store: Store | None, watcher: Watcher) -> tuple[list[Sample], Faults]:
-    """The samples with their clips' facts, and the videos that cannot be used.
+    """The samples with their clips' facts, and the videos and spans that cannot be used.
 
     The cache remembers the facts by digest, so that a cached run opens no video.
     """
@@ -61,9 +87,9 @@ def measure_clips(samples: Sequence[Sample], store: Store | None, watcher: Watch
     new: dict[Clip, ClipFacts] = {}
     if by_file:
         with stage(watcher, "Reading videos", len(by_file)), in_threads(_measured, by_file.values()) as results:
-            for path, (facts, cause) in zip(by_file, results, strict=True):
+            for facts, causes in results:
                 new |= facts
-                faults |= {path: cause} if cause else {}
+                faults |= causes
                 watcher.advance()
     if new and store and store.writable:
         store.set_notes({names[clip]: to_builtins(facts) for clip, facts in new.items() if clip in names})
@@ -96,11 +122,17 @@ def undecodable(parts: Iterable[Image | Video], watcher: Watcher) -> Faults:
 
 
 def fault_messages(faults: Faults, samples: Sequence[Sample]) -> list[str]:
-    """A line for each file, with its cause and the first question that uses it."""
+    """A line for each fault, with its file, its cause and the first question that it affects."""
     if not faults:
         return []
-    owners = {file.path: f" ({owner(sample)})" for sample in reversed(samples) for file in media_files(sample)}
-    return [f"{path}: {cause}{owners.get(path, '')}" for path, cause in faults.items()]
+    owners = {key: f" ({_owner(sample)})" for sample in reversed(samples) for key in _fault_keys(sample)}
+    return [f"{_path(key)}: {cause}{owners.get(key, '')}" for key, cause in faults.items()]
+
+
+def faults_by_question(faults: Faults, samples: Sequence[Sample]) -> dict[str, str]:
+    """By id, the first fault of each question that has one, behind its file's name."""
+    found = ((sample, key) for sample in samples for key in reversed(_fault_keys(sample)) if key in faults)
+    return {sample.id: f"{os.path.basename(_path(key))}: {faults[key]}" for sample, key in found}
 
 
 def media_files(sample: Sample) -> tuple[Frame | Clip, ...]:
@@ -122,11 +154,10 @@ def unreadable(parts: Iterable[Image | Video], samples: Sequence[Sample], watche
 def frameless(part: Image | Video) -> str | None:
     """Why a sound video has no frame for this one request. That fails its question, not the run."""
     if isinstance(part, Video) and (part.window or part.outside):
-        from egoqa.harness.media.video.container import stamp_of
         from egoqa.harness.media.video.timeline import NoFrames, allowed, read_timeline
 
         try:
-            allowed(read_timeline(part.path, stamp_of(part.path), part.track), part)
+            allowed(read_timeline(part.path, part.track), part)
         except NoFrames as error:
             return _cause(error, part.path)
         except EgoqaError:
@@ -156,7 +187,7 @@ def report_findings(samples: Sequence[Sample], task: Task, source: Source) -> No
                 if task.rough_times:
                     late[sample.id] = sample
                 else:
-                    source.problems.append(f"{clip.path}: {cause} ({owner(sample)})")
+                    source.problems.append(f"{clip.path}: {cause} ({_owner(sample)})")
     found = {
         "The times run past the video's end, and count only up to there": list(late.values()),
         "The part to show starts before the video, and counts from its first frame": [
@@ -170,18 +201,70 @@ def report_findings(samples: Sequence[Sample], task: Task, source: Source) -> No
     source.remarks += [f"{finding}: {listed_questions(those)}." for finding, those in found.items() if those]
 
 
-def owner(sample: Sample) -> str:
+def _fault_keys(sample: Sample) -> list[_Footage]:
+    spans = [(sample.clip.path, sample.clip.span)] if sample.clip and sample.clip.span else []
+    return [*(file.path for file in media_files(sample)), *spans]
+
+
+def _path(key: _Footage) -> str:
+    return key if isinstance(key, str) else key[0]
+
+
+def _owner(sample: Sample) -> str:
     return f"question {sample.id}" + (f" in {os.path.basename(sample.origin)}" if sample.origin else "")
 
 
-def _measured(clips: Sequence[Clip]) -> tuple[dict[Clip, ClipFacts], str | None]:
-    """The facts of one file's clips, or else its first fault."""
+def _read_digests(files: Sequence[File], watcher: Watcher) -> Generator[tuple[File, str | OSError], None, None]:
+    """Progress counts bytes, since questions share clips and clips differ in size."""
+    if not files:
+        return
+    total, done = sum(file.size for file in files), 0
+    with stage(watcher, "Hashing media, in MB", total // _MB), in_threads(_read_all, _in_lots(files)) as lots:
+        for lot in lots:
+            yield from lot
+            before, done = done, done + sum(file.size for file, _ in lot)
+            watcher.advance(done // _MB - before // _MB)
+
+
+def _in_lots(files: Sequence[File]) -> Iterator[list[File]]:
+    """Handing a small file to a thread would take longer than hashing it."""
+    lot, size = [], 0
+    for file in files:
+        lot.append(file)
+        size += file.size
+        if size >= _LOT_BYTES:
+            yield lot
+            lot, size = [], 0
+    yield lot
+
+
+def _read_all(files: Sequence[File]) -> list[tuple[File, str | OSError]]:
+    results: list[tuple[File, str | OSError]] = []
+    for file in files:
+        try:
+            results.append((file, read_digest(file)))
+        except OSError as error:
+            results.append((file, error))
+    return results
+
+
+def _measured(clips: Sequence[Clip]) -> tuple[dict[Clip, ClipFacts], Faults]:
+    """The facts of one file's clips, and the fault of the file or of each span that it does not have."""
     from egoqa.harness.media.video.facts import measure
 
+    path = clips[0].path
     try:
-        return {clip: measure(clip) for clip in clips}, None
+        measure(Clip(path))
     except EgoqaError as error:
-        return {}, _cause(error, clips[0].path)
+        return {}, {path: _cause(error, path)}
+    facts = {}
+    faults: Faults = {}
+    for clip in clips:
+        try:
+            facts[clip] = measure(clip)
+        except EgoqaError as error:
+            faults[(path, clip.span) if clip.span else path] = _cause(error, path)
+    return facts, faults
 
 
 def _excess(video: Video) -> str | None:

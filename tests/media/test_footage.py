@@ -393,3 +393,23 @@ def test_a_run_at_a_rate_replays_without_its_videos(own, ask, settings):
     assert ask(fps=1, out="run", **settings).complete
     shutil.rmtree(own)
     assert api.replay("run").ok
+
+
+def test_a_span_outside_its_video_is_the_fault_of_the_question_that_has_it(ask, own):
+    write_video(own / "c.mp4", 50)
+    table(("c", 0, 1), ("c", 60, 70), "c", ("c", 80, 90))
+    problems = api.check_data("table", data="own").problems
+    assert [re.search(r"starts at (\d+) s.*\(question (\d)", line).groups() for line in problems] == [
+        ("60", "1"),
+        ("80", "3"),
+    ]
+    with pytest.raises(api.EgoqaError, match=r"starts at 60 s.*\(question 1 "):
+        ask()
+    assert [record.status == "error" for record in ask(skip_damaged=True).records] == [False, True, False, True]
+
+
+def test_a_damaged_video_is_named_once_whatever_its_spans(own):
+    (own / "c.mp4").write_text("not a video")
+    table(("c", 0, 1), ("c", 2, 3))
+    [problem] = api.check_data("table", data="own").problems
+    assert "not a video" in problem and "(question 0 " in problem

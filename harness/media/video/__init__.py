@@ -2,7 +2,7 @@
 
 import platform
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import av
@@ -14,8 +14,8 @@ from egoqa.cache.frames import NO_FRAMES, FrameStore
 from egoqa.cache.keys import digest
 from egoqa.errors import EgoqaError
 from egoqa.harness.core.chat import Video
-from egoqa.harness.media.images import Picture
-from egoqa.harness.media.video.container import Stamp, stamp_of
+from egoqa.harness.media.images import Picture, changed_file
+from egoqa.harness.media.video.container import stamp_of
 from egoqa.harness.media.video.decoding import decode
 from egoqa.harness.media.video.timeline import Timeline, choose, read_timeline, timestamps
 
@@ -37,15 +37,24 @@ def read_frames(video: Video, store: FrameStore = NO_FRAMES) -> Sequence[VideoFr
     look = digest([source, video.frame_size, bool(video.shape), video.hdr])
     with _locks[hash(video.digest) % len(_locks)]:
         stamp = stamp_of(video.path)
+
+        def keep(entries: Mapping[str, bytes]) -> None:
+            if stamp_of(video.path) != stamp:
+                raise changed_file(video.path)
+            store.put(entries)
+
         _verify(video)
-        timeline = _timeline(video, stamp, store, source)
+        if packed := store.get(source):  # finding the timeline reads the whole file, so it is stored too
+            timeline = Timeline.unpacked(packed)
+        else:
+            timeline = read_timeline(video.path, video.track)
+            keep({source: timeline.packed()})
         ticks = choose(timeline, video)
         stored = ((tick, store.get(f"{look} {tick}")) for tick in set(ticks))
         pictures = {tick: Pillow.frombytes("RGB", video.frame_size, data) for tick, data in stored if data}
         if missing := set(ticks) - pictures.keys():
             decoded = decode(video, timeline, missing)
-            _require_unchanged(video, stamp)
-            store.put({f"{look} {tick}": picture.tobytes() for tick, picture in decoded.items()})
+            keep({f"{look} {tick}": picture.tobytes() for tick, picture in decoded.items()})
             pictures |= decoded
     times = timestamps(timeline, video, ticks)
     return [VideoFrame(seconds, pictures[tick]) for seconds, tick in zip(times, ticks, strict=True)]
@@ -61,29 +70,10 @@ def as_images(video: Video, store: FrameStore = NO_FRAMES) -> list[str | Picture
     return parts
 
 
-def _timeline(video: Video, stamp: Stamp, store: FrameStore, name: str) -> Timeline:
-    """It is stored too, since finding it reads the whole file."""
-    if packed := store.get(name):
-        return Timeline.unpacked(packed)
-    timeline = read_timeline(video.path, stamp, video.track)
-    _require_unchanged(video, stamp)
-    store.put({name: timeline.packed()})
-    return timeline
-
-
-def _require_unchanged(video: Video, stamp: Stamp) -> None:
-    if stamp_of(video.path) != stamp:
-        raise _changed(video)
-
-
 def _verify(video: Video) -> None:
     try:
         found = file_digest(video.path)
     except OSError as error:
         raise EgoqaError(f"{video.path}: {error.strerror}") from None
     if found != video.digest:
-        raise _changed(video)
-
-
-def _changed(video: Video) -> EgoqaError:
-    return EgoqaError(f"{video.path}: the file changed during the run; run the command again")
+        raise changed_file(video.path)

@@ -18,9 +18,8 @@ from egoqa.harness.media.video.timeline import NoFrames, Timeline, allowed, read
 
 def measure(clip: Clip) -> ClipFacts:
     """Raises EgoqaError unless the file is a whole video that has the clip's span."""
-    stamp = stamp_of(clip.path)
-    facts = _of_picture(clip.path, stamp)
-    timeline = read_timeline(clip.path, stamp, facts.track)
+    facts = _of_picture(clip.path, stamp_of(clip.path))
+    timeline = read_timeline(clip.path, facts.track)
     whole = Video("", 1, path=clip.path, span=clip.span)
     frames = visible(timeline, whole)
 

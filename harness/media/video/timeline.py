@@ -16,7 +16,7 @@ from egoqa.errors import EgoqaError
 from egoqa.harness.core import limits
 from egoqa.harness.core.chat import Video
 from egoqa.harness.media.animation import frame_durations, is_animation
-from egoqa.harness.media.video.container import Stamp, cut_off, opened
+from egoqa.harness.media.video.container import Stamp, cut_off, opened, stamp_of
 
 # A time such as 1/30 s is not exact as a float, and must still name the frame that starts then.
 _SLACK = 1e-6
@@ -79,9 +79,13 @@ class Timeline:
         return cls(ticks, keyframes, end, Fraction(*tick), square_end)
 
 
-@lru_cache(maxsize=4096)
-def read_timeline(path: str, stamp: Stamp, track: int | None) -> Timeline:
+def read_timeline(path: str, track: int | None) -> Timeline:
     """From the packets, none of which is decoded: a header's frame rate says nothing sure about any one frame."""
+    return _read(path, stamp_of(path), track)
+
+
+@lru_cache(maxsize=4096)
+def _read(path: str, stamp: Stamp, track: int | None) -> Timeline:
     if is_animation(path):
         *starts, end = accumulate(frame_durations(path), initial=0)
         return Timeline(starts, [0], end, Fraction(1, 1000))

@@ -8,9 +8,10 @@ from pathlib import Path
 from msgspec import convert
 
 from egoqa.cache.database import CacheError, Reader, database_in, explained_errors
-from egoqa.cache.entries import CALL, IDENTITY, IMPRINTS, Entry
+from egoqa.cache.entries import CALL, Entry
 from egoqa.cache.frames import FrameStore
 from egoqa.cache.keys import Json, digest
+from egoqa.cache.notes import IDENTITIES, IMPRINTS, KnownModel
 from egoqa.cache.progress import tracked
 from egoqa.cache.repair import Repaired, faults, repair
 from egoqa.cache.store import Store
@@ -27,11 +28,10 @@ from egoqa.errors import EgoqaError
 from egoqa.harness.core.files import AnyPath, replacing, user_path
 from egoqa.harness.core.watcher import Watcher
 from egoqa.harness.models.cached import entry
+from egoqa.harness.models.released.v0_1_faults import holds_fault
 from egoqa.harness.models.same_weights import add_imprints
 from egoqa.harness.models.stored_calls import STATUSES, StoredCall, Tally, stored_calls
-from egoqa.harness.models.stored_faults import holds_fault
 from egoqa.harness.runs.reading import read_run
-from egoqa.harness.runs.record import Imprint
 
 
 def cache_info(cache: AnyPath | None = None, *, prices: AnyPath | None = None, watcher: Watcher | None = None) -> Json:
@@ -109,13 +109,13 @@ def cache_prune(
             raise CacheError(f"{store.folder}: the cache is read-only, so nothing can be removed")
         for batch in tracked(batched(names), "Removing", len(names), watcher):
             store.set_notes(dict.fromkeys(batch))
-        store.set_notes(dict.fromkeys(imprints))
+        IMPRINTS.put_all(store, dict.fromkeys(imprints))
     return found | {"removed": len(names)}
 
 
 def _imprints_of(models: set[str], reader: Reader) -> list[str]:
-    identities = [note.value["identity"] for note in reader.entries(IDENTITY, "", Watcher())]
-    return [IMPRINTS + digest(one) for one in identities if f"{one.get('provider')}/{one.get('name')}" in models]
+    identities = [IDENTITIES.from_json(note.value).identity for note in reader.entries(IDENTITIES.kind, "", Watcher())]
+    return [digest(one) for one in identities if f"{one.get('provider')}/{one.get('name')}" in models]
 
 
 def _prune_frames(folder: Path, agreed: Callable[[Json], bool]) -> Json:
@@ -156,15 +156,11 @@ def cache_import(source: AnyPath, cache: AnyPath | None = None, *, watcher: Watc
     """Add the calls of an export or of a run folder. A reply that is already stored is never replaced."""
     path, watcher = user_path(source), watcher or Watcher()
     entries = _run_entries(path) if path.is_dir() else read_export(path, _check_entry, watcher)
-    imprints = {
-        one.name.removeprefix(IMPRINTS): one.value["imprints"] for one in entries if one.name.startswith(IMPRINTS)
-    }
+    notes = {one.name: IMPRINTS.from_json(one.value) for one in entries if one.name.startswith(IMPRINTS.kind)}
     with Store(cache) as store:
         store.require_writable()
-        add_imprints(store, imprints, path)
-        return import_entries(
-            store, [one for one in entries if not one.name.startswith(IMPRINTS)], holds_fault, watcher
-        )
+        add_imprints(store, {name.removeprefix(IMPRINTS.kind): found for name, found in notes.items()}, path)
+        return import_entries(store, [one for one in entries if one.name not in notes], holds_fault, watcher)
 
 
 def _tally(prices: AnyPath | None) -> Tally:
@@ -178,10 +174,10 @@ def _as_set(given: str | Sequence[str]) -> set[str]:
 def _check_entry(name: str, value: Json) -> None:
     if name.startswith(CALL):
         convert(value, StoredCall)
-    elif name.startswith(IMPRINTS):
-        convert(value["imprints"], list[Imprint])
+    elif name.startswith(IMPRINTS.kind):
+        IMPRINTS.from_json(value)
     else:
-        convert((value["identity"], value["trained_on"]), tuple[Json, list[str]])
+        IDENTITIES.from_json(value)
 
 
 def _run_entries(folder: Path) -> list[Entry]:
@@ -189,10 +185,10 @@ def _run_entries(folder: Path) -> list[Entry]:
     header = run.header
     if call := run.foreign_call():
         raise CacheError(f"{folder}: the call for {call.label} does not match its key")
-    entries: dict[str, Json] = {IMPRINTS + name: {"imprints": found} for name, found in header.imprints.items()}
+    entries = {IMPRINTS.name(key): IMPRINTS.to_json(found) for key, found in header.imprints.items()}
     entries |= {CALL + key: entry(call.model, call.response.to_json()) for key, call in run.calls.items()}
     for model in header.all_models:
-        if str(name := model.get("identity_note")).startswith(IDENTITY):
+        if str(name := model.get("identity_note")).startswith(IDENTITIES.kind):
             trained = [m for s in run.samples if s.id in model.get("trained_on", ()) for m in s.marks]
-            entries[str(name)] = {"identity": model["identity"], "trained_on": trained}
+            entries[str(name)] = IDENTITIES.to_json(KnownModel(model["identity"], trained))
     return [Entry.of(name, value) for name, value in entries.items()]

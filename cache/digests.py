@@ -6,12 +6,11 @@ import stat
 import time
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import NamedTuple, Self
 
-from egoqa.cache.keys import Json, digest
-
-if TYPE_CHECKING:
-    from egoqa.cache.store import Store
+from egoqa.cache.keys import digest
+from egoqa.cache.notes import NoteKind, Notes
+from egoqa.cache.store import Store
 
 # An edit within one tick of the file system's clock leaves the change time as it was.
 _SETTLED_NS = 3 * 10**9
@@ -21,6 +20,7 @@ _BLOCKS, _BLOCK_BYTES = 8, 4096
 _SAVE_SECONDS = 10
 _MOUNTS = Path("/proc/self/mountinfo")
 
+_FOLDERS = Notes(NoteKind.FILE_DIGESTS, dict[str, tuple[str, str]])  # by file name, the stamp and the digest
 _confirmed: dict[str, tuple[str, str]] = {}  # for this process: by path, the stamp and the digest
 
 
@@ -84,9 +84,9 @@ def read_digest(file: File) -> str:
 class DigestNotes:
     """The digests that a cache remembers. It has a note for each folder, since a note for each frame would be slow."""
 
-    def __init__(self, store: "Store | None") -> None:
+    def __init__(self, store: Store | None) -> None:
         self._store = store
-        self._folders: dict[str, Json] = {}  # by file name, the stamp and the digest
+        self._folders: dict[str, dict[str, tuple[str, str]]] = {}
         self._changed: set[str] = set()
         self._saved = time.monotonic()
 
@@ -97,12 +97,12 @@ class DigestNotes:
             return None
         if not file.doubtful:  # otherwise a file is still hashed once before a new call shows it to a model
             _confirmed[file.path] = stamp, found
-        return str(found)
+        return found
 
     def remember(self, file: File, found: str) -> None:
         if file.stamp:
             folder, name = os.path.split(file.path)
-            self._note(folder)[name] = [file.stamp, found]
+            self._note(folder)[name] = file.stamp, found
             self._changed.add(folder)
         if time.monotonic() - self._saved > _SAVE_SECONDS:
             self._save()
@@ -113,18 +113,17 @@ class DigestNotes:
     def __exit__(self, *_: object) -> None:
         self._save()
 
-    def _note(self, folder: str) -> Json:
+    def _note(self, folder: str) -> dict[str, tuple[str, str]]:
         if folder not in self._folders:
-            self._folders[folder] = (self._store and self._store.note(_note_name(folder))) or {}
+            self._folders[folder] = _FOLDERS.get(self._store, _key(folder)) or {}
         return self._folders[folder]
 
     def _save(self) -> None:
-        if self._changed and self._store and self._store.writable:
-            self._store.set_notes({_note_name(folder): self._folders[folder] for folder in self._changed})
+        _FOLDERS.put_all(self._store, {_key(folder): self._folders[folder] for folder in self._changed})
         self._changed, self._saved = set(), time.monotonic()
 
 
-def file_digest(path: str | os.PathLike[str], store: "Store | None" = None) -> str:
+def file_digest(path: str | os.PathLike[str], store: Store | None = None) -> str:
     """Raises OSError for anything but a readable regular file."""
     file = examine(path)
     with DigestNotes(store) as notes:
@@ -133,5 +132,5 @@ def file_digest(path: str | os.PathLike[str], store: "Store | None" = None) -> s
     return found
 
 
-def _note_name(folder: str) -> str:
-    return "digests:" + digest(os.path.abspath(folder))
+def _key(folder: str) -> str:
+    return digest(os.path.abspath(folder))

@@ -7,8 +7,6 @@ from typing import NamedTuple
 from egoqa.cache.keys import Json, canonical
 
 CALL = "call:"
-IDENTITY = "identity:"
-IMPRINTS = "imprints:"  # what a server's weights answered to a few fixed prompts
 
 _BEFORE_VALUE = len('{"seal":"","value":') + 32
 
@@ -43,7 +41,3 @@ class Entry(NamedTuple):
     @property
     def packed(self) -> str:
         return f'{{"seal":"{self.seal}","value":{self.text}}}'
-
-
-def seal(name: str, value: Json) -> str:
-    return Entry.of(name, value).seal

@@ -8,14 +8,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from egoqa.cache.database import CacheError, Damaged, Reader, database_in, explained_errors, is_started, open_diskcache
-from egoqa.cache.entries import CALL, IDENTITY, Entry, seal
+from egoqa.cache.entries import CALL, Entry
 from egoqa.cache.frames import FrameStore
 from egoqa.cache.keys import FORMAT, Json
 
 if TYPE_CHECKING:
     from egoqa.cache.claims import Claim
-
-__all__ = ["CALL", "IDENTITY", "CacheError", "Faulty", "Store", "seal"]
 
 Faulty = Callable[[Json], bool]
 """Whether a stored call holds a server's fault instead of a reply, so that a reply may take its place."""
@@ -81,26 +79,18 @@ class Store:
         return earlier
 
     def note(self, name: str) -> Json | None:
+        """Any entry, untyped. `egoqa.cache.notes` has the kinds."""
         entry = self._entry(name)
         return entry.value if entry else None
 
-    def set_note(self, name: str, value: Json | None) -> None:
-        """Replace a note, or delete it with None."""
-        self.set_notes({name: value})
-
     def set_notes(self, values: Mapping[str, Json | None]) -> None:
-        """As `set_note` for each, in one commit."""
+        """Replace notes, or delete them with None, in one commit."""
         with explained_errors(self.database), self._cache.transact(retry=True):
             for name, value in values.items():
                 if value is None:
                     self._cache.delete(name)
                 else:
                     self._cache.set(name, Entry.of(name, value).packed)
-
-    def names(self, prefixes: Iterable[str] = ("",)) -> list[str]:
-        wanted = tuple(prefixes)
-        with explained_errors(self.database):
-            return sorted(name for name in self._cache if name.startswith(wanted))
 
     @contextmanager
     def claim(self, keys: Iterable[str]) -> Iterator["Claim"]:

@@ -8,14 +8,15 @@ from pathlib import Path
 from typing import TypeVar
 
 from egoqa.cache.database import CacheError, Reader
-from egoqa.cache.entries import CALL, IDENTITY, IMPRINTS, Entry
+from egoqa.cache.entries import CALL, Entry
 from egoqa.cache.keys import FORMAT, Json, canonical
+from egoqa.cache.notes import IDENTITIES, IMPRINTS, KnownModel
 from egoqa.cache.progress import Progress, tracked
 from egoqa.cache.store import Faulty, Store
 
 T = TypeVar("T")
 
-_EXPORTED = (CALL, IDENTITY, IMPRINTS)
+_EXPORTED = (CALL, IDENTITIES.kind, IMPRINTS.kind)
 _HEADER_BYTES = 1000
 _LINE_BYTES = 10**9  # SQLite holds no longer value
 _ENTRIES_AT_ONCE = 5000  # in one commit, so that runs which share the cache never wait long
@@ -121,10 +122,10 @@ def batched(items: Sequence[T]) -> Iterator[list[T]]:
 
 def _merge_identity(store: Store, stored: Entry, imported: Entry) -> bool:
     """False if their weights differ. A run folder knows only its own share of what a model was trained on."""
-    ours, theirs = stored.value, imported.value
-    if ours["identity"] != theirs["identity"]:
+    ours, theirs = IDENTITIES.from_json(stored.value), IDENTITIES.from_json(imported.value)
+    if ours.identity != theirs.identity:
         return False
-    store.set_note(stored.name, ours | {"trained_on": sorted({*ours["trained_on"], *theirs["trained_on"]})})
+    IDENTITIES.put(store, stored.name, KnownModel(ours.identity, sorted({*ours.trained_on, *theirs.trained_on})))
     return True
 
 

@@ -196,6 +196,7 @@ class Response:
     times: tuple[float | None, ...] | None = None  # for each vector of a video's frame, the frame's time in seconds
     retried: tuple[Usage, ...] | None = None  # other attempts for this call that were billed too
     sharing: Sharing | None = None
+    said_nothing: bool | None = None  # a hosted model ended its reply without any text, and its server did not fail
 
     @property
     def vectors(self) -> "NDArray[float32]":

@@ -5,9 +5,8 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from msgspec import convert, to_builtins
-
 from egoqa.cache.keys import digest
+from egoqa.cache.notes import NoteKind, Notes
 from egoqa.cache.progress import stage
 from egoqa.cache.store import Store
 from egoqa.errors import EgoqaError
@@ -22,6 +21,8 @@ from egoqa.harness.prompting.prompter import decoding_of
 from egoqa.harness.runs.record import FramesShown, Record, Run, Shown
 
 _VERSION = 1  # raise it when the same request would show other frames
+_TIMES = Notes(NoteKind.FRAME_TIMES, Shown)
+_SIZES = Notes(NoteKind.IMAGE_SIZES, list[tuple[Size, int]], "sizes")
 
 
 def with_frames_shown(run: Run, models: ModelsInUse) -> Run:
@@ -55,14 +56,12 @@ def _image_sizes(images: Collection[Image], store: Store) -> dict[Size, int]:
     """How many have each size. The cache remembers that, so that a cached run opens no image."""
     if not images:
         return {}
-    name = "sizes:" + digest([(image.digest, image.max_pixels, image.grid, image.min_pixels) for image in images])
-    if not (note := store.note(name)):
+    key = digest([(image.digest, image.max_pixels, image.grid, image.min_pixels) for image in images])
+    if not (counts := _SIZES.get(store, key)):
         from egoqa.harness.media.images import image_size
 
-        note = {"sizes": list(Counter(map(image_size, images)).items())}
-        if store.writable:
-            store.set_note(name, note)
-    return {(width, height): count for (width, height), count in note["sizes"]}
+        _SIZES.put(store, key, counts := list(Counter(map(image_size, images)).items()))
+    return dict(counts)
 
 
 class _Showing(NamedTuple):
@@ -109,16 +108,14 @@ def _showing(run: Run, record: Record, clip: Clip) -> _Showing | None:
 
 def _measured(showings: Iterable[_Showing], models: ModelsInUse) -> dict[_Showing | None, Shown]:
     """The cache remembers each, so that a cached run opens no video."""
-    names = {s: "frames:" + digest([_VERSION, say("user", *s.videos).digest, s.interval]) for s in set(showings)}
-    notes = {showing: models.store.note(name) for showing, name in names.items()}
-    found: dict[_Showing | None, Shown] = {showing: convert(note, Shown) for showing, note in notes.items() if note}
-    if missing := [showing for showing in names if showing not in found]:
+    keys = {s: digest([_VERSION, say("user", *s.videos).digest, s.interval]) for s in set(showings)}
+    found: dict[_Showing | None, Shown] = {s: note for s in keys if (note := _TIMES.get(models.store, keys[s]))}
+    if missing := [showing for showing in keys if showing not in found]:
         with stage(models.watcher, "Reading frame times", len(missing)), in_threads(_measure, missing) as results:
             for showing, shown in zip(missing, results, strict=True):
                 found |= {showing: shown} if shown else {}
                 models.watcher.advance()
-        if models.store.writable:
-            models.store.set_notes({names[s]: to_builtins(found[s]) for s in missing if s in found})
+        _TIMES.put_all(models.store, {keys[s]: found[s] for s in missing if s in found})
     return found
 
 

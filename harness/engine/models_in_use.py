@@ -5,6 +5,7 @@ from datetime import date
 from typing import Self
 
 from egoqa.cache.keys import Json, digest
+from egoqa.cache.notes import IDENTITIES
 from egoqa.cache.store import Store
 from egoqa.harness.core.chat import Response
 from egoqa.harness.core.files import user_path
@@ -14,7 +15,7 @@ from egoqa.harness.models.base import ModelSpec, Provider
 from egoqa.harness.models.cached import CachedModel, identity_note
 from egoqa.harness.models.ledger import Lookup, ModelRef
 from egoqa.harness.models.naming import side_provider
-from egoqa.harness.models.stored_faults import is_fault, stored_reply
+from egoqa.harness.models.released.v0_1_faults import is_fault, stored_reply
 from egoqa.harness.money.listed import list_price, remembered_price
 from egoqa.harness.money.prices import PriceBook
 from egoqa.harness.money.rates import Price
@@ -58,7 +59,7 @@ class ModelsInUse:
         """A judge, a reader, or a method's other model."""
 
         def known(spec: ModelSpec) -> bool:
-            return identity_note(spec) in self._from_run or bool(self.store.note(identity_note(spec)))
+            return identity_note(spec) in self._from_run or bool(IDENTITIES.get(self.store, identity_note(spec)))
 
         return self.add(side_provider(name, self.settings, self.online, known))
 
@@ -74,7 +75,7 @@ class ModelsInUse:
     def learn_identities(self, header: Header) -> None:
         """Take identities from a run folder, for --offline and for a cache that does not know them."""
         for model in header.all_models:
-            if not self.online or not self.store.note(model["identity_note"]):
+            if not self.online or not IDENTITIES.get(self.store, model["identity_note"]):
                 self._from_run[model["identity_note"]] = model["identity"]
 
     def make_room_for(self, model: CachedModel) -> None:

@@ -6,10 +6,9 @@ from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 
-from msgspec import convert, to_builtins
-
 from egoqa.cache.digests import DigestNotes, File, examine, read_digest
 from egoqa.cache.keys import digest
+from egoqa.cache.notes import NoteKind, Notes
 from egoqa.cache.progress import stage
 from egoqa.cache.store import Store
 from egoqa.errors import EgoqaError
@@ -26,6 +25,7 @@ _LOT_BYTES = 4 * _MB
 _ROUNDING_SECONDS = 1.0
 _RATE_DRIFT = 1.001  # of times that were counted at 30 frames a second in a video with 29.97
 _FACTS_VERSION = 1  # raise it when the same clip would be measured differently
+_FACTS = Notes(NoteKind.CLIP_FACTS, ClipFacts)
 
 # By digest, so that the runs of a suite decode a frame once between them.
 _sound_images: set[str] = set()
@@ -78,8 +78,8 @@ def measure_clips(samples: Sequence[Sample], store: Store | None, watcher: Watch
     The cache remembers the facts by digest, so that a cached run opens no video.
     """
     clips = dict.fromkeys(sample.clip for sample in samples if sample.clip)
-    names = {c: "clip:" + digest([_FACTS_VERSION, c.content]) for c in clips if c.digest and store}
-    known = {clip: convert(note, ClipFacts) for clip, name in names.items() if store and (note := store.note(name))}
+    keys = {c: digest([_FACTS_VERSION, c.content]) for c in clips if c.digest and store}
+    known = {clip: note for clip, key in keys.items() if (note := _FACTS.get(store, key))}
     by_file: defaultdict[str, list[Clip]] = defaultdict(list)
     for clip in (clip for clip in clips if clip not in known):
         by_file[clip.path].append(clip)
@@ -91,8 +91,7 @@ def measure_clips(samples: Sequence[Sample], store: Store | None, watcher: Watch
                 new |= facts
                 faults |= causes
                 watcher.advance()
-    if new and store and store.writable:
-        store.set_notes({names[clip]: to_builtins(facts) for clip, facts in new.items() if clip in names})
+    _FACTS.put_all(store, {keys[clip]: facts for clip, facts in new.items() if clip in keys})
     known |= new
     return [replace(s, clip=s.clip._replace(facts=known.get(s.clip))) if s.clip else s for s in samples], faults
 

@@ -9,26 +9,28 @@ from pathlib import Path
 from msgspec import convert
 
 from egoqa.cache.keys import Json, digest
-from egoqa.cache.store import IDENTITY, Store
+from egoqa.cache.notes import IDENTITIES, KnownModel, NoteKind, Notes
+from egoqa.cache.store import Store
 from egoqa.errors import EgoqaError, Stopped
 from egoqa.harness.core.chat import Response
 from egoqa.harness.core.files import read_table, user_path
 from egoqa.harness.core.plugins import mistake
 from egoqa.harness.core.plural import counted
 from egoqa.harness.models.base import Backend, Context, Failure, Job, ModelSpec, Provider, Result
+from egoqa.harness.models.released.v0_1_faults import holds_fault, stored_reply
 from egoqa.harness.models.same_weights import WeightsCheck
-from egoqa.harness.models.stored_faults import holds_fault, stored_reply
 from egoqa.harness.money.budget import Budget
 from egoqa.harness.money.prices import PriceBook
 
 TRAINING_FILE = "egoqa-training.json"
 _POLL_SECONDS = 0.5
 _REMINDER_SECONDS = 300
+_MARKS = Notes(NoteKind.MARKS, list[str], "marks")
 
 
 def identity_note(spec: ModelSpec) -> str:
     """The name under which the cache remembers what a model's options stood for."""
-    return IDENTITY + digest([str(spec), spec.address, spec.revision, spec.adapter, spec.dtype])
+    return IDENTITIES.name(digest([str(spec), spec.address, spec.revision, spec.adapter, spec.dtype]))
 
 
 class CachedModel:
@@ -41,8 +43,8 @@ class CachedModel:
         self.unanswered: list[Response] = []  # what else it paid for, which no stored reply carries
         self._backend: Backend | None = None
         self._quiet_until = 0.0
-        remembered = store.note(self.note) or {}
-        known = known or remembered.get("identity")
+        remembered = IDENTITIES.get(store, self.note)
+        known = known or (remembered.identity if remembered else None)
         found = provider.identify(store, known, online)
         if not isinstance(found, dict | None):
             raise mistake(provider.identify, "must return a dict of what decides the model's replies, or None")
@@ -52,11 +54,11 @@ class CachedModel:
         identity = found or known or {"unresolved": self.note}
         self.identity: Json = json.loads(json.dumps(identity, sort_keys=True))  # as it comes back from the cache
         self.trained_on: list[str] = self._training_marks() or (
-            remembered.get("trained_on", []) if remembered.get("identity") == self.identity else []
+            remembered.trained_on if remembered and remembered.identity == self.identity else []
         )
-        current = {"identity": self.identity, "trained_on": self.trained_on}
-        self._news = current if found and online and store.writable and current != remembered else None
-        self.changed = bool(found and remembered and self.identity != remembered["identity"])
+        current = KnownModel(self.identity, self.trained_on)
+        self._news = current if found and online and current != remembered else None
+        self.changed = bool(found and remembered and self.identity != remembered.identity)
         self.weights = WeightsCheck(provider, store, self.identity, self.unanswered.append)
         if not remembered:
             self.remember()
@@ -64,7 +66,7 @@ class CachedModel:
     def remember(self) -> None:
         """Let `--offline` use this identity from now on. Call this only once the identity has given a reply."""
         if self._news:
-            self.store.set_note(self.note, self._news)
+            IDENTITIES.put(self.store, self.note, self._news)
             self._news = None
         self.weights.save()
 
@@ -146,9 +148,9 @@ class CachedModel:
         if not (weights := self.identity.get("adapter") or self.identity.get("weights")):
             return marks
         # By the weights too, as an adapter is often copied without its provenance.
-        noted = (self.store.note(name := f"marks:{weights}") or {}).get("marks", [])
-        if marks and marks != noted and self.store.writable:
-            self.store.set_note(name, {"marks": marks})
+        noted = _MARKS.get(self.store, str(weights)) or []
+        if marks and marks != noted:
+            _MARKS.put(self.store, str(weights), marks)
         return marks or noted
 
 

@@ -5,8 +5,8 @@ import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
 
-from egoqa.cache.entries import IMPRINTS
 from egoqa.cache.keys import Json, digest
+from egoqa.cache.notes import IMPRINTS, NoteKind, Notes
 from egoqa.cache.store import Store
 from egoqa.errors import EgoqaError, Stopped
 from egoqa.harness.core.chat import Response
@@ -22,6 +22,7 @@ _MOST_ASKED = 4
 _PAUSE_SECONDS = 0.2
 _WATCH_SECONDS = 2.0
 _WATCH_SHARE = 0.05  # of a run's time
+_PRIVATE_ADDRESSES = Notes(NoteKind.PRIVATE, str, "address")
 
 
 class WeightsCheck:
@@ -86,14 +87,14 @@ class WeightsCheck:
 
     def save(self) -> None:
         """Call this once the cache has replies of these weights."""
-        if self.known and self._store.writable and not _stored(self._store, self.name):
-            self._store.set_note(IMPRINTS + self.name, {"imprints": self.known})
+        if self.known and not _stored(self._store, self.name):
+            IMPRINTS.put(self._store, self.name, self.known)
 
     def accept(self) -> bool:
         """Take the user's word that the weights are the same. False where no server answers."""
         today = [found for _ in range(2) if any(found := self._provider.imprint(False, self._billed) or [])]
         if today:
-            self._store.set_note(IMPRINTS + self.name, {"imprints": [*self.known, *today]})
+            IMPRINTS.put(self._store, self.name, [*self.known, *today])
         return bool(today)
 
     def _other_weights(self, today: list[Imprint]) -> Stopped:
@@ -112,12 +113,11 @@ def add_imprints(store: Store, imprints: Mapping[str, list[Imprint]], origin: ob
     known = {name: _stored(store, name) for name in imprints}
     for name, theirs in imprints.items():
         _require_alike(known[name], theirs, origin)
-    if store.writable and (new := [name for name in imprints if not known[name]]):
-        store.set_notes({IMPRINTS + name: {"imprints": imprints[name]} for name in new})
+    IMPRINTS.put_all(store, {name: theirs for name, theirs in imprints.items() if not known[name]})
 
 
 def _stored(store: Store, name: str) -> list[Imprint]:
-    return list((store.note(IMPRINTS + name) or {}).get("imprints", []))
+    return IMPRINTS.get(store, name) or []
 
 
 def _require_alike(ours: list[Imprint], theirs: list[Imprint], origin: object) -> None:
@@ -163,11 +163,11 @@ def _moved(one: dict[str, float], other: dict[str, float]) -> float:
 
 def keep_revision_private(provider: Provider, context: Context) -> None:
     """A --revision leaves the address out of the identity, so a forgotten --base-url would pass for the same model."""
-    spec, name = provider.spec, "private:" + digest(context.identity)
+    spec, key = provider.spec, digest(context.identity)
     if spec.revision and not provider.vendor:
-        context.store.set_note(name, {"address": spec.address})
-    elif spec.revision and (note := context.store.note(name)):
+        _PRIVATE_ADDRESSES.put(context.store, key, str(spec.address))
+    elif spec.revision and (address := _PRIVATE_ADDRESSES.get(context.store, key)):
         raise Stopped(
-            f"--revision {spec.revision} names the weights of {spec} at {note['address']}, and not the vendor's; "
+            f"--revision {spec.revision} names the weights of {spec} at {address}, and not the vendor's; "
             "give --base-url, or another --revision"
         )

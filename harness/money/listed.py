@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, time
 from typing import Any
 
 from egoqa.cache.keys import digest
+from egoqa.cache.notes import NoteKind, Notes
 from egoqa.cache.store import Store
 from egoqa.errors import EgoqaError
 from egoqa.harness.core.model_facts import facts_of
@@ -18,18 +19,23 @@ _FIELDS = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok")
 _SNAPSHOT = r"(-(\d[\d-]*|latest|preview(-[\d-]+)?))?"
 
 
+@dataclass(frozen=True)
+class _Listed:
+    price: Price | None
+
+
+_NOTES = Notes(NoteKind.PRICE, _Listed)
+
+
 def remembered_price(store: Store, model: str, day: date) -> Price | None:
     """Importing the list takes longer than the rest of a cached run, so the cache remembers what it said."""
     from importlib.metadata import version
 
     def remembered(vendor: str, name: str, day: date) -> Price | None:
-        key = "price:" + digest([vendor, name, day.isoformat(), version("genai-prices"), version("egoqa")])
-        if (note := store.note(key)) is None:
-            price = _from_list(vendor, name, day)
-            note = {"price": price and price.to_json()}
-            if store.writable:
-                store.set_note(key, note)
-        return Price.from_json(note["price"]) if note["price"] else None
+        key = digest([vendor, name, day.isoformat(), version("genai-prices"), version("egoqa")])
+        if (note := _NOTES.get(store, key)) is None:
+            _NOTES.put(store, key, note := _Listed(_from_list(vendor, name, day)))
+        return note.price
 
     return _with_facts(model, day, remembered)
 

@@ -4,7 +4,8 @@ import pytest
 
 from egoqa import api
 from egoqa.api.caches import cache_repair
-from egoqa.cache.store import CacheError, Store
+from egoqa.cache.database import CacheError
+from egoqa.cache.store import Store
 from kit.caches import filled, sql, texts_in
 
 PAGE = 4096
@@ -43,7 +44,7 @@ def test_a_database_that_was_cut_off_is_neither_sound_nor_taken_for_a_new_one(fo
 @pytest.mark.parametrize("part", ["header", "Cache", "Cache_key_raw", "Settings"])
 def test_damage_around_the_entries_loses_none_of_them(folder, egoqa, part):
     with Store(folder) as store:
-        store.set_note("batches:1", {"job": "paid for"})
+        store.set_notes({"batches:1": {"job": "paid for"}})
     roots = dict(sql(folder, "SELECT name, rootpage FROM sqlite_master")) | {"header": 1}
     overwrite(folder, (roots[part] - 1) * PAGE, b"\xff" * PAGE)
     assert f"Recovered {len(TEXTS)} calls" in egoqa("cache", "repair", "--cache", folder).stderr

@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from egoqa import api
-from egoqa.cache.store import CacheError, Store
+from egoqa.cache.database import CacheError
+from egoqa.cache.store import Store
 from kit.caches import filled, sql, texts_in
 
 
@@ -38,7 +39,7 @@ def test_a_row_cannot_run_code_or_touch_a_file(tmp_path):
         with pytest.raises(CacheError, match="damaged"):
             store.get("k")
         assert len(api.cache_verify(folder)) == 2
-        store.set_note("call:k", None)
+        store.set_notes({"call:k": None})
     assert outside.read_text() == "mine"
     assert not (tmp_path / "ran").exists()
 
@@ -58,7 +59,7 @@ def test_an_altered_reply_is_never_served(tmp_path, egoqa):
 
 def test_a_newer_cache_is_refused(tmp_path):
     with Store(tmp_path) as store:
-        store.set_note("format", {"version": 2})
+        store.set_notes({"format": {"version": 2}})
     with pytest.raises(CacheError, match="newer than 1; upgrade egoqa"):
         Store(tmp_path)
 

@@ -4,7 +4,8 @@ import pytest
 
 from egoqa import api
 from egoqa.cache import database
-from egoqa.cache.store import CacheError, Store
+from egoqa.cache.database import CacheError
+from egoqa.cache.store import Store
 from egoqa.harness.core.chat import Response
 from egoqa.harness.core.watcher import Watcher
 from egoqa.harness.models.cached import entry
@@ -106,7 +107,7 @@ def test_a_run_can_store_calls_during_an_export(tmp_path, monkeypatch):
 def test_an_import_adds_to_what_a_model_is_known_to_be_trained_on(tmp_path):
     for name, weights, marks in (("mine", 1, ["a"]), ("same", 1, ["b"]), ("other", 2, ["c"])):
         with Store(tmp_path / name) as store:
-            store.set_note("identity:m", {"identity": {"weights": weights}, "trained_on": marks})
+            store.set_notes({"identity:m": {"identity": {"weights": weights}, "trained_on": marks}})
         api.cache_export(f"{name}.jsonl", tmp_path / name)
     assert [api.cache_import(f"{name}.jsonl", tmp_path / "mine").other_weights for name in ("same", "other")] == [0, 1]
     with Store(tmp_path / "mine") as store:

@@ -20,9 +20,13 @@ def filled(folder, **texts):
     return folder
 
 
+def names_in(folder, prefix):
+    return sorted(name for (name,) in sql(folder, "SELECT key FROM Cache") if name.startswith(prefix))
+
+
 def texts_in(folder):
     with Store(folder) as store:
-        return {name.removeprefix("call:"): store.note(name)["response"]["text"] for name in store.names(["call:"])}
+        return {name.removeprefix("call:"): store.note(name)["response"]["text"] for name in names_in(folder, "call:")}
 
 
 class Stages(Watcher):

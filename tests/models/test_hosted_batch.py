@@ -2,8 +2,9 @@ import pytest
 
 from egoqa.harness.core.chat import say
 from egoqa.harness.models.gemini import batch as gemini_batch
-from egoqa.harness.models.hosted.batch_notes import Notes
+from egoqa.harness.models.hosted.batch_notes import Tickets
 from egoqa.harness.models.openai.batch import OpenAIBatches
+from kit.caches import names_in
 from kit.servers import DROP, AnthropicServer, GeminiServer, OpenAIServer, error
 from kit.servers_bench import MODELS, Bench
 
@@ -42,7 +43,7 @@ def test_a_batch_gives_the_same_answers_at_half_the_price(bench, server):
         assert (other.text, other.usage, other.batch, response.batch) == (response.text, response.usage, True, False)
         costs = [bench.prices.cost(MODELS[type(server)], one).total for one in (response, other)]
         assert costs[0] == pytest.approx(2 * costs[1])
-    assert not bench.store.names(["batches:"])
+    assert not names_in(bench.store.folder, "batches:")
 
 
 def test_dialogue_turns_do_not_wait_for_a_batch(bench, server):
@@ -64,12 +65,12 @@ def test_a_smaller_rerun_leaves_the_other_answers_to_collect(bench, server):
     leave(bench, server, jobs)
     assert len(bench.complete(server, jobs[:2]).responses) == 2
     assert len(bench.complete(server, jobs[2:]).responses) == 3
-    assert server.calls == 5 and not bench.store.names(["batches:"])
+    assert server.calls == 5 and not names_in(bench.store.folder, "batches:")
 
 
 @pytest.mark.parametrize("submitted", [True, False])
 def test_a_kill_around_the_submission_leads_to_one_job(bench, server, monkeypatch, submitted):
-    put = Notes.put
+    put = Tickets.put
 
     def dying(notes, ticket):
         if not ticket.name:
@@ -78,7 +79,7 @@ def test_a_kill_around_the_submission_leads_to_one_job(bench, server, monkeypatc
             raise SystemExit
 
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        patch.setattr(Notes, "put", dying)
+        patch.setattr(Tickets, "put", dying)
         bench.complete(server, bench.jobs(4), batch=True)
     assert len(server.batches) == submitted
     assert (len(bench.complete(server, bench.jobs(4), batch=True).responses), len(server.batches)) == (4, 1)
@@ -127,7 +128,7 @@ def test_a_job_that_cannot_be_found_is_not_submitted_again_unasked(bench, server
 def test_a_server_without_batches_says_so(bench, server):
     server.inject(error(404), on="create_batch")
     assert "leave out --batch" in bench.complete(server, bench.jobs(2), batch=True).stopped
-    assert not server.files and not bench.store.names(["batches:"])
+    assert not server.files and not names_in(bench.store.folder, "batches:")
 
 
 def test_large_batches_are_split_and_wait_for_room(bench, monkeypatch):
@@ -153,7 +154,7 @@ def test_a_job_over_the_accounts_queue_is_split_and_a_rerun_remembers(bench, kin
         assert len(again.responses) == 14 and not any("queue is full" in notice for notice in again.notices)
         server.queue_tokens = 10
         assert "no room for even one call" in bench.complete(server, bench.jobs(3, "last"), batch=True).stopped
-    assert not bench.store.names(["batches:", "queue:"])
+    assert not names_in(bench.store.folder, ("batches:", "queue:"))
 
 
 def test_a_small_job_that_was_rejected_behind_a_large_one_follows_it(bench, monkeypatch):

@@ -42,7 +42,9 @@ def identity(store, url):
 
 def remember_from_first_release(store, url, serves):
     old = {"provider": "openai", "name": "mine", "address": url} | ({"serves": serves} if serves else {})
-    store.set_note(identity_note(provider_for("openai/mine", base_url=url).spec), {"identity": old, "trained_on": []})
+    store.set_notes(
+        {identity_note(provider_for("openai/mine", base_url=url).spec): {"identity": old, "trained_on": []}}
+    )
     return old
 
 

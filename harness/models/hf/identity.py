@@ -1,23 +1,20 @@
 """Which weights a name stands for: a hub commit, or a digest of a folder's files."""
 
 import re
-from dataclasses import asdict
 from pathlib import Path
-
-from msgspec import convert
 
 from egoqa.cache.digests import file_digest
 from egoqa.cache.keys import Json, digest
+from egoqa.cache.notes import NoteKind, Notes
 from egoqa.cache.store import Store
 from egoqa.errors import EgoqaError
 from egoqa.harness.core.files import decode, read_bytes, read_table, user_path
 from egoqa.harness.models.cached import TRAINING_FILE
 from egoqa.harness.models.hf.chat_form import ChatForm, examine, renderer
 from egoqa.harness.models.hf.families import family
+from egoqa.harness.models.released.v0_1_prompts import CAREFUL_PROMPTS
 
-CAREFUL_PROMPTS = {"prompts": 2}
-"""In the identity of a model whose template `needs_care`, to keep its replies apart from those to garbled prompts."""
-
+_CHAT_FORMS = Notes(NoteKind.CHAT_FORM, ChatForm)
 _WEIGHTS = re.compile(r".+\.safetensors|(pytorch|adapter)_model.*\.bin")
 _SETTINGS = re.compile(
     r"(generation_|.*processor_)?config\.json|.+\.index\.json|chat_template\.(json|jinja)|tokenizer.*"
@@ -111,14 +108,13 @@ def chat_form(name: str, found: Json, store: Store | None, online: bool) -> Chat
     known = family(found["architecture"])
     if known.template:
         return ChatForm()
-    note = f"chat-form:{found.get('weights') or found['commit']}"
-    if store and (noted := store.note(note)):
-        return convert(noted, ChatForm)
+    weights = found.get("weights") or found["commit"]
+    if noted := _CHAT_FORMS.get(store, weights):
+        return noted
     if not (source := _chat_template(name, found.get("commit"), online)):
         return None
     form = examine(renderer(source), known.always_thinks)
-    if store and store.writable:
-        store.set_note(note, asdict(form))
+    _CHAT_FORMS.put(store, weights, form)
     return form
 
 

@@ -11,10 +11,10 @@ from egoqa.harness.models.base import Backend, Context, Job, ModelSpec, Provider
 from egoqa.harness.models.hf import families, identity
 from egoqa.harness.models.hf.chat_form import ChatForm
 from egoqa.harness.models.hf.devices import check_device, default_dtype
-from egoqa.harness.models.hf.earlier_replies import EarlierReplies
 from egoqa.harness.models.hf.estimates import LIBRARIES, Estimates, estimates_for
 from egoqa.harness.models.hf.families import MAX_PIXELS, MAX_TOKENS, Architecture
-from egoqa.harness.models.hf.identity import CAREFUL_PROMPTS, other_base
+from egoqa.harness.models.hf.identity import other_base
+from egoqa.harness.models.released.v0_1_prompts import CAREFUL_PROMPTS, EarlierReplies
 from egoqa.harness.money.prices import PriceBook
 
 _UNCAPPED_PIXELS = 1280 * 720

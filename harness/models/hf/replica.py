@@ -9,10 +9,11 @@ from egoqa.errors import EgoqaError
 from egoqa.harness.models.base import ModelSpec
 from egoqa.harness.models.hf import cpu
 from egoqa.harness.models.hf.encoding import PromptEncoder
-from egoqa.harness.models.hf.identity import CAREFUL_PROMPTS, verify
+from egoqa.harness.models.hf.identity import verify
 from egoqa.harness.models.hf.loading import brief, load
 from egoqa.harness.models.hf.plain import Plain
 from egoqa.harness.models.hf.replies import Answers, Chooser, LocalRequest
+from egoqa.harness.models.released.v0_1_prompts import CAREFUL_PROMPTS
 
 
 class Path(Protocol):

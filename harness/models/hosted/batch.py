@@ -17,7 +17,7 @@ from egoqa.harness.core.chat import Response
 from egoqa.harness.core.plural import counted
 from egoqa.harness.models.base import Context, Job, Result
 from egoqa.harness.models.hosted import batch_plan
-from egoqa.harness.models.hosted.batch_notes import Notes, Ticket
+from egoqa.harness.models.hosted.batch_notes import Ticket, Tickets
 from egoqa.harness.models.hosted.batch_results import BatchResults, Outcomes, RefusedBehindCache, payer
 from egoqa.harness.models.hosted.batch_service import BatchService, Status
 from egoqa.harness.models.hosted.call_queue import by_prefix
@@ -54,7 +54,7 @@ class Batches:
     ) -> None:
         self._service, self._provider, self._context = service, provider, context
         self._retrier, self._meter, self._charges, self._scrubber = retrier, meter, charges, scrubber
-        self._notes = Notes(context.store, context.identity)
+        self._tickets = Tickets(context.store, context.identity)
         self._results = BatchResults(service, provider, retrier, meter, charges, scrubber, self._shared)
         self._wanted: dict[str, Job] = {}
         self._open: dict[str, Ticket] = {}
@@ -63,7 +63,7 @@ class Batches:
 
     def run(self, jobs: Sequence[Job]) -> Results[list[Job]]:
         """Returns the jobs that are left for ordinary calls. Rows of an earlier batch are never among them."""
-        if not any(map(self._provider.batched, jobs)) and not self._notes.tickets():
+        if not any(map(self._provider.batched, jobs)) and not self._tickets.all():
             return list(jobs)
         self._wanted = {job.key: job for job in jobs}
         try:
@@ -85,8 +85,8 @@ class Batches:
 
     def _start(self) -> bool:
         """Adopt the jobs that hold wanted rows, and submit what none holds. False if there is nothing to wait for."""
-        with self._notes.exclusive():
-            for ticket in self._notes.tickets():
+        with self._tickets.exclusive():
+            for ticket in self._tickets.all():
                 if not self._wanted.keys().isdisjoint(ticket.keys):
                     self._adopt(ticket)
             while True:
@@ -104,7 +104,7 @@ class Batches:
     def _submit_what_fits(self) -> None:
         taken = {key for ticket in self._open.values() for key in ticket.keys}
         new = [job for job in self._wanted.values() if job.key not in taken and self._provider.batched(job)]
-        queue = self._notes.queue_limit() or math.inf
+        queue = self._tickets.queue_limit() or math.inf
         largest = min(queue, self._provider.facts.batch_tokens or math.inf)
         parcels = batch_plan.plan(new, self._shared(new), self._service, self._provider, self._meter, largest)
         if parcels and (later := len(new) - sum(len(parcel.jobs) for parcel in parcels)):
@@ -132,22 +132,22 @@ class Batches:
         self._clear(ticket, unanswered=True)
         ahead = self._ahead.get(ticket.token, 0)
         if not ahead and len(ticket.keys) == 1:
-            self._notes.set_queue_limit(None)  # others' jobs fill it now, which says nothing about later
+            self._tickets.set_queue_limit(None)  # others' jobs fill it now, which says nothing about later
             raise stopped(self._provider.spec, f"the account's batch queue has no room for even one call ({cause})")
         # What was ahead of it fits. A job that was rejected on its own is halved.
-        limit = min(ahead or self._tokens(ticket) // 2, self._notes.queue_limit() or math.inf)
-        self._notes.set_queue_limit(max(int(limit), 1))
+        limit = min(ahead or self._tokens(ticket) // 2, self._tickets.queue_limit() or math.inf)
+        self._tickets.set_queue_limit(max(int(limit), 1))
         self._context.notify(f"The account's batch queue is full, so up to {limit:,.0f} tokens go at a time.")
 
     def _find(self, ticket: Ticket) -> str | None:
-        return self._service.find(ticket, {other.name for other in self._notes.tickets() if other.name})
+        return self._service.find(ticket, {other.name for other in self._tickets.all() if other.name})
 
     def _adopt(self, ticket: Ticket) -> None:
         if ticket.name is None:
             if (name := self._ask(lambda: self._find(ticket))) is None:
                 self._clear(ticket, unanswered=True)
                 return
-            ticket = self._notes.put(replace(ticket, name=name))
+            ticket = self._tickets.put(replace(ticket, name=name))
         jobs = [self._wanted[key] for key in ticket.keys if key in self._wanted]
         self._hold(ticket, jobs)
         self._context.notify(
@@ -172,14 +172,14 @@ class Batches:
             date = datetime.now(UTC).isoformat(timespec="seconds")
             ticket = Ticket(token, [job.key for job in jobs], date, 0.0, file, caches=caches)
             if jobs:
-                self._notes.put(ticket)
+                self._tickets.put(ticket)
         except BaseException:
             self._end(caches, unanswered=True)
             raise
         if not jobs:
             self._clear(ticket, unanswered=True)
             return
-        ticket = self._notes.put(replace(ticket, name=self._create(ticket)))
+        ticket = self._tickets.put(replace(ticket, name=self._create(ticket)))
         self._hold(ticket, jobs)
         self._context.notify(
             f"Submitted {counted(len(jobs), 'call')} as batch {ticket.name}. Ctrl-C leaves it running."
@@ -252,7 +252,7 @@ class Batches:
                 change = self._service.caches.end if status.done else self._service.caches.tend
                 current = replace(ticket, caches=list(map(change, ticket.caches)), missed=False)
                 if current != ticket:
-                    ticket = self._open[ticket.token] = self._notes.put(current)
+                    ticket = self._open[ticket.token] = self._tickets.put(current)
                 if status.queue_full:
                     self._meter.budget.charge(-self._open.pop(ticket.token).worst)
                     self._rejected(ticket, self._scrubber.message(status.text))
@@ -272,7 +272,7 @@ class Batches:
         if ticket.missed:
             return Status(True, "no longer at the service")
         # More often the wrong key than a lost job, and submitting again would pay twice.
-        self._notes.put(replace(self._open.pop(ticket.token), missed=True))
+        self._tickets.put(replace(self._open.pop(ticket.token), missed=True))
         advice = "Use the key that submitted it. If the next run cannot find it either, its calls count as failed"
         raise stopped(self._provider.spec, f"the service does not know batch {ticket.name}. {advice}")
 
@@ -287,7 +287,7 @@ class Batches:
         answered = (key for key, outcome in outcomes.items() if isinstance(outcome, Response) and key not in taken)
         if left := [key for key in answered if self._context.store.get(key) is None]:
             caches = [cache for cache in ticket.caches if payer(cache, outcomes) in left]
-            self._notes.put(replace(ticket, keys=left, caches=caches))
+            self._tickets.put(replace(ticket, keys=left, caches=caches))
         else:
             self._clear(ticket, unanswered=not any(isinstance(one, Response) for one in outcomes.values()))
 
@@ -309,7 +309,7 @@ class Batches:
 
     def _clear(self, ticket: Ticket, unanswered: bool) -> None:
         self._end(ticket.caches, unanswered)
-        self._notes.drop(ticket)
+        self._tickets.drop(ticket)
         if ticket.file:
             with suppress(Fault):  # it costs nothing, and expires by itself
                 self._service.discard(ticket.file)

@@ -3,9 +3,10 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 
 from egoqa.cache.keys import Json, digest
+from egoqa.cache.notes import NoteKind, Notes
 from egoqa.cache.store import Store
 
 _QUEUE_SECONDS = 7 * 86400  # an account's limit grows with its tier, so it is found out anew after this
@@ -23,16 +24,26 @@ class Ticket:
     missed: bool = False  # the service did not know the job last time
 
 
-class Notes:
+@dataclass(frozen=True)
+class _QueueLimit:
+    tokens: int
+    since: float
+
+
+_TICKETS = Notes(NoteKind.TICKETS, dict[str, Ticket])
+_QUEUE_LIMITS = Notes(NoteKind.QUEUE, _QueueLimit)
+
+
+class Tickets:
     def __init__(self, store: Store, identity: Json) -> None:
         self._store = store
-        self._name = "batches:" + digest(identity)
+        self._key = digest(identity)
 
-    def tickets(self) -> list[Ticket]:
-        return [Ticket(**ticket) for ticket in (self._store.note(self._name) or {}).values()]
+    def all(self) -> list[Ticket]:
+        return list((_TICKETS.get(self._store, self._key) or {}).values())
 
     def put(self, ticket: Ticket) -> Ticket:
-        self._write(ticket.token, asdict(ticket))
+        self._write(ticket.token, ticket)
         return ticket
 
     def drop(self, ticket: Ticket) -> None:
@@ -40,21 +51,21 @@ class Notes:
 
     def queue_limit(self) -> int | None:
         """How many tokens the service has lately let the account queue, at most."""
-        note = self._store.note("queue:" + self._name)
-        return note["tokens"] if note and time.time() - note["since"] < _QUEUE_SECONDS else None
+        note = _QUEUE_LIMITS.get(self._store, self._key)
+        return note.tokens if note and time.time() - note.since < _QUEUE_SECONDS else None
 
     def set_queue_limit(self, tokens: int | None) -> None:
-        self._store.set_note("queue:" + self._name, {"tokens": tokens, "since": time.time()} if tokens else None)
+        _QUEUE_LIMITS.put(self._store, self._key, _QueueLimit(tokens, time.time()) if tokens else None)
 
     @contextmanager
     def exclusive(self, purpose: str = "submit") -> Iterator[None]:
         """Keeps out other processes. The system frees the lock of one that is killed."""
         from egoqa.cache.claims import shared_lock
 
-        with shared_lock(self._store.folder / f"batches-{self._name[-12:]}-{purpose}.lock"):
+        with shared_lock(self._store.folder / f"batches-{self._key[-12:]}-{purpose}.lock"):
             yield
 
-    def _write(self, token: str, ticket: Json | None) -> None:
+    def _write(self, token: str, ticket: Ticket | None) -> None:
         with self.exclusive("write"):
-            tickets = (self._store.note(self._name) or {}) | {token: ticket}
-            self._store.set_note(self._name, {name: kept for name, kept in tickets.items() if kept} or None)
+            tickets = (_TICKETS.get(self._store, self._key) or {}) | {token: ticket}
+            _TICKETS.put(self._store, self._key, {name: kept for name, kept in tickets.items() if kept} or None)

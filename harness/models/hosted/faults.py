@@ -11,7 +11,6 @@ from enum import Enum, auto
 from typing import Any
 
 from egoqa.harness.core.chat import Response, Usage
-from egoqa.harness.models.stored_faults import SAID_NOTHING
 
 
 class Kind(Enum):
@@ -37,10 +36,12 @@ class Fault(Exception):
         status: int | None = None,
         delay: float | None = None,
         usage: Usage | None = None,
+        bad_key: bool = False,
     ) -> None:
         super().__init__(message)
         self.kind = kind
         self.status = status
+        self.bad_key = bad_key
         self.delay = delay  # seconds that the server asked us to wait
         self.usage = usage if usage and usage.reported else None  # what the server says it billed
 
@@ -53,12 +54,7 @@ class Fault(Exception):
         """The server has found fault with the request's content or form."""
         return self.status == 400 and self.kind is not Kind.CACHE_GONE
 
-    @property
-    def bad_key(self) -> bool:
-        return str(self).startswith(_KEY_REFUSED)
 
-
-_KEY_REFUSED = "the key or credentials were refused"
 _BAD_KEY = re.compile(r"API_KEY_INVALID|API key (not valid|expired)|invalid_api_key", re.I)
 _NO_CREDIT = re.compile(r"credit.balance|spend_limit|billing_hard_limit|credits are depleted|API usage limits", re.I)
 _DAILY = re.compile(r"Per_?Day|per day", re.I)
@@ -84,7 +80,7 @@ def http_fault(status: int, body: Any, headers: Mapping[str, str] | None = None,
 
     delay = _delay(whole, headers or {})
     if status == 401 or (status in (400, 403) and _BAD_KEY.search(whole)):
-        return fault(Kind.FATAL, _KEY_REFUSED)
+        return Fault(Kind.FATAL, f"the key or credentials were refused ({said})", status=status, bad_key=True)
     if status in (400, 403, 404) and says_cache_gone(whole):
         return fault(Kind.CACHE_GONE)
     no_credit = _NO_CREDIT.search(whole) or ("insufficient_quota" in whole and not compatible)
@@ -134,7 +130,7 @@ def answered(response: Response) -> Response:
     if response.finish == "blocked" or response.values is not None or response.text.strip():
         return response
     if usage.output or usage.thinking or (response.finish == "length" and not usage.reported):
-        return replace(response, reason=SAID_NOTHING) if response.finish == "stop" else response
+        return replace(response, said_nothing=True) if response.finish == "stop" else response
     raise Fault(Kind.NO_ANSWER, "the server sent no text, and counted no output tokens", usage=usage)
 
 

@@ -9,6 +9,7 @@ from typing import ClassVar
 from urllib.parse import urlsplit
 
 from egoqa.cache.keys import Json
+from egoqa.cache.notes import IDENTITIES
 from egoqa.cache.store import Store
 from egoqa.errors import EgoqaError, Stopped
 from egoqa.harness.core.addresses import is_loopback, public_url, spellings
@@ -19,7 +20,7 @@ from egoqa.harness.core.sizes import Size
 from egoqa.harness.models.base import Job, ModelSpec, Provider
 from egoqa.harness.models.cached import identity_note
 from egoqa.harness.models.hosted import lifecycle, listing, sharing
-from egoqa.harness.models.hosted.batch_notes import Notes
+from egoqa.harness.models.hosted.batch_notes import Tickets
 from egoqa.harness.models.hosted.letters import NEEDED_BY
 from egoqa.harness.models.hosted.request_size import FrameRules, RequestSize, RequestSizer
 from egoqa.harness.models.hosted.secrets import Endpoint, key_from
@@ -126,8 +127,8 @@ class Hosted(Provider):
         if "address" not in self.named_identity():
             return []
         addresses = spellings(self.endpoint.address)
-        notes = (store.note(identity_note(replace(self.spec, base_url=url))) for url in addresses) if store else ()
-        for identity in (known, *(note["identity"] for note in notes if note)):
+        notes = (IDENTITIES.get(store, identity_note(replace(self.spec, base_url=url))) for url in addresses)
+        for identity in (known, *(note.identity for note in notes if note)):
             if identity and identity.get("address") in addresses and identity not in self._identities:
                 self._identities.append(identity)
         return list(self._identities)
@@ -205,7 +206,7 @@ class Hosted(Provider):
         return Usage(input=self.size(request).tokens, output=output, thinking=thinking)
 
     def submitted(self, store: Store, identity: Json) -> set[str]:
-        return {key for ticket in Notes(store, identity).tickets() for key in ticket.keys}
+        return {key for ticket in Tickets(store, identity).all() for key in ticket.keys}
 
     def assumption(self) -> str:
         facts = self.facts

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from typing import ClassVar
 
-from egoqa.cache.keys import Json, digest
+from egoqa.cache.keys import Json
 from egoqa.cache.store import Store
 from egoqa.errors import Stopped
 from egoqa.harness.core.chat import Decoding, Response
@@ -12,6 +12,7 @@ from egoqa.harness.models.hosted.listing import NoListing
 from egoqa.harness.models.hosted.provider import Hosted, is_vendors_name, usual_frame
 from egoqa.harness.models.hosted.request_size import squares
 from egoqa.harness.models.openai import probes, served
+from egoqa.harness.models.released.v0_1_identities import with_history
 from egoqa.harness.runs.record import Imprint
 
 _PAUSES = (0.2, 0.5, 0.0)  # seconds after each try at the listing
@@ -44,21 +45,12 @@ class ChatModel(Hosted):
                 cause = f"{fault}; name its key with --api-key-env" if fault.status == 401 else str(fault)
                 time.sleep(pause)
             else:
-                return self.listed.identity(plain, self._with_history(store, earlier))
+                return self.listed.identity(plain, with_history(store, plain, earlier))
         # A passing fault must not give the model a second identity, under which every call is paid again.
         raise Stopped(
             f"{self.models_url()} does not say what it serves ({cause}). Run the command again when it does, "
             "or name the weights yourself with --revision"
         )
-
-    def _with_history(self, store: Store | None, earlier: list[Json]) -> list[Json]:
-        """Adds the identities before those, so that going back to earlier weights finds their replies."""
-        name = "served:" + digest(self.named_identity())
-        history = (store.note(name) or {}).get("identities", []) if store else []
-        found = earlier + [identity for identity in history if identity not in earlier]
-        if store and store.writable and len(found) > len(history):
-            store.set_note(name, {"identities": found})
-        return found
 
     def imprint(self, quick: bool, billed: Callable[[Response], None]) -> Imprint | None:
         """A vendor's model is not asked, also behind a proxy: each call is billed, and its name fixes its weights."""

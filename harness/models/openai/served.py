@@ -8,6 +8,7 @@ from egoqa.cache.keys import Json
 from egoqa.harness.models.hosted import listing
 from egoqa.harness.models.hosted.provider import Hosted
 from egoqa.harness.models.hosted.secrets import Scrubber, key_from
+from egoqa.harness.models.released.v0_1_identities import earlier_identity
 
 OLLAMA, LLAMA_CPP = "ollama", "llamacpp"
 ENGINES = (LLAMA_CPP, "vllm", "sglang")  # these load weights themselves, and refuse a prompt that is too long
@@ -17,11 +18,6 @@ _WEIGHTS = re.compile(
     r"|(.*_)?(digest|sha\d*|hash|checksum|revision|version|quantization|checkpoint|weights|path)"
 )
 _WEIGHTS_IN_META = ("n_params", "n_vocab", "n_embd", "size")  # llama.cpp's other entries there follow its flags
-# Version 0.1.0 took all other fields into the identity.
-_LEFT_OUT_BY_FIRST_VERSION = frozenset(
-    {"object", "permission", "status", "state", "loaded", "pricing", "description"}
-    | {"created", "created_at", "modified_at", "updated_at", "max_model_len"}
-)
 
 
 @dataclass(frozen=True)
@@ -34,15 +30,8 @@ class Served:
         """The earlier identity of these same weights if there is one, so that their cached replies are found."""
         name = plain["name"]
         serves = _weights(self.entry | ({"id": self.file} if self.file else {}), name)
-        for identity in earlier:
-            if _weights(identity.get("serves", {}), name) in (serves, _weights(self.entry, name)):
-                return identity
-        # Version 0.1.0 did not find Ollama's NAME:latest among several models.
-        if self.entry.get("id") == f"{name}:latest" and (bare := [one for one in earlier if "serves" not in one]):
-            return bare[0]
-        if any(_weights(one.get("serves", {}), name) != one.get("serves", {}) for one in earlier):
-            # That version has used this server, so it may have met these weights too.
-            serves = {field: value for field, value in self.entry.items() if field not in _LEFT_OUT_BY_FIRST_VERSION}
+        if found := earlier_identity(plain, self.entry, serves, earlier, lambda entry: _weights(entry, name)):
+            return found
         return plain | {"serves": serves} if serves else plain
 
 

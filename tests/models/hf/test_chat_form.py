@@ -13,8 +13,8 @@ from egoqa.harness.models.base import Context, Job, ModelSpec
 from egoqa.harness.models.cached import entry
 from egoqa.harness.models.hf import provider
 from egoqa.harness.models.hf.chat_form import ChatForm, examine, renderer
-from egoqa.harness.models.hf.earlier_replies import EarlierReplies
 from egoqa.harness.models.hf.provider import HuggingFace
+from egoqa.harness.models.released.v0_1_prompts import EarlierReplies
 from kit.tiny import FAMILIES, NEWER, ONEVISION, OTHER, THINKING
 from kit.training import Listener
 

@@ -1,19 +1,34 @@
-"""Replies that egoqa 0.1 cached for a model whose identity has since gained `CAREFUL_PROMPTS`."""
+"""Release 0.1 garbled some prompts of some local models. Its replies to their other prompts are reused."""
 
 from collections.abc import Callable, Generator, Sequence
+from typing import Protocol
 
 from egoqa.cache.keys import call_key
 from egoqa.harness.core.chat import Message, Request, Response, Video
 from egoqa.harness.models.base import Backend, Context, Job, Result
-from egoqa.harness.models.hf.chat_form import ChatForm
-from egoqa.harness.models.hf.identity import CAREFUL_PROMPTS
-from egoqa.harness.models.stored_faults import stored_reply
+from egoqa.harness.models.released.v0_1_faults import stored_reply
+
+CAREFUL_PROMPTS = {"prompts": 2}
+"""In the identity of a model whose template `needs_care`, to keep its replies apart from those to garbled prompts."""
+
+
+class Template(Protocol):
+    """What a chat template does with a conversation, as `ChatForm` describes it."""
+
+    @property
+    def text_roles(self) -> tuple[str, ...]: ...
+    @property
+    def moves_frames(self) -> bool: ...
+    @property
+    def drops_system(self) -> bool: ...
+    @property
+    def thinks_by_default(self) -> bool: ...
 
 
 class EarlierReplies(Backend):
     """Gives those whose prompt was right, and loads the model only for the other calls."""
 
-    def __init__(self, form: ChatForm, context: Context, load: Callable[[], Backend]) -> None:
+    def __init__(self, form: Template, context: Context, load: Callable[[], Backend]) -> None:
         self._form, self._store, self._load = form, context.store, load
         self._identity = {name: value for name, value in context.identity.items() if name not in CAREFUL_PROMPTS}
         self._model: Backend | None = None

@@ -1,13 +1,11 @@
-"""Version 0.1.0 stored some faults of servers as if they were replies. Such a call is asked again."""
+"""Release 0.1 stored some faults of servers as if they were replies. Such a call is asked again."""
 
 from msgspec import convert
 
 from egoqa.cache.keys import Json
 from egoqa.harness.core.chat import Response
 
-SAID_NOTHING = "EMPTY"
-"""The `reason` of a hosted reply that is really empty. One without it may have had its answer in a field not read."""
-
+_SAID_NOTHING_IN_0_2 = "EMPTY"  # that release put this into `reason`
 _PROVIDERS = ("openai/", "gemini/", "vertex/")
 _FAULTS_AS_BLOCKS = frozenset(
     {"NO_CANDIDATE", "MALFORMED_RESPONSE", "MISSING_THOUGHT_SIGNATURE", "PUP_LIMITED_DISABLED", "NO_IMAGE"}
@@ -24,7 +22,8 @@ def is_fault(model: str, response: Response) -> bool:
         return False
     if response.finish == "length":
         return response.usage.reported and not (response.usage.output or response.usage.thinking)
-    return response.reason != SAID_NOTHING
+    # Unless it is marked as really empty, the answer may have been in a field that was not read.
+    return not (response.said_nothing or response.reason == _SAID_NOTHING_IN_0_2)
 
 
 def holds_fault(entry: Json) -> bool:

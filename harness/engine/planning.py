@@ -35,7 +35,6 @@ from egoqa.harness.methods.base import Method
 from egoqa.harness.methods.code import code_of
 from egoqa.harness.methods.copies import find_copies, sharing_remarks
 from egoqa.harness.methods.frame_choice import choosers
-from egoqa.harness.methods.route import ways_of
 from egoqa.harness.models.cached import CachedModel
 from egoqa.harness.models.metrics import METRICS
 from egoqa.harness.models.naming import has_server, main_provider, provider_for, require_one_api
@@ -71,6 +70,7 @@ def plan_answers(task: Task, method: Method, models: ModelsInUse) -> AnswerPlan:
         task.open_ended,
         model.identity,
         model.note,
+        own_scorer=task.has_own_scorer,
         adapter=settings.adapter and Path(settings.adapter).resolve().name,
         uses_support=method.uses_support or method.uses_pool,
         models=described,
@@ -83,7 +83,7 @@ def plan_answers(task: Task, method: Method, models: ModelsInUse) -> AnswerPlan:
         copies=find_copies(task, samples, support, settings.video != "none"),
         method_code=code_of(method),
         command=command_of(given),
-        plugins=plugin_digests(task, provider, *(way.method for way in ways_of(method))),
+        plugins=plugin_digests(task, provider),
         remarks=[*dict.fromkeys(source.remarks), *provider.remarks(model.identity), *scorer_remarks(task)],
         versions=versions(),
     )
@@ -178,12 +178,6 @@ def fingerprint(plan: AnswerPlan, settings: Json, method_code: Json | None) -> s
     own = [changed_settings(settings), header.task_version, header.identity, header.templates]
     others = [model["identity"] for model in header.models]
     return digest([*own, samples, support, dialogues, *others, *filter(None, [method_code])])
-
-
-def has_fingerprint(held: Header, plan: AnswerPlan, method_code: Json | None) -> bool:
-    """A run that got square frames by default has them in its settings, but not in its fingerprint."""
-    forms = held.settings, held.settings | {"resolution": None}
-    return any(held.fingerprint == fingerprint(plan, settings, method_code) for settings in forms)
 
 
 def _lender(folder: Path, support: Sequence[Sample]) -> Run:

@@ -12,15 +12,10 @@ from pathlib import Path
 from egoqa.harness.core.addresses import without_address, without_passwords
 from egoqa.harness.core.settings import Settings, flag
 from egoqa.harness.core.task import Task
-from egoqa.harness.engine.seeds import plugin_methods
-from egoqa.harness.methods.base import Method
-from egoqa.harness.methods.code import code_of
-from egoqa.harness.methods.route import ways_of
 from egoqa.harness.runs.record import Header
 
 _PACKAGES = ("egoqa", "pillow", "av", "torch", "transformers", "peft", "openai", "google-genai")
 _PLACEHOLDERS = ("DIR", "FILE", "RUN", "URL", "ADDRESS", "VARIABLE")  # these options are recorded without their values
-_OWN_SCORER = "Answers are marked right or wrong by a rule of the task"
 
 
 def versions() -> dict[str, str]:
@@ -44,14 +39,6 @@ def _source_digest() -> str:
 
 def is_of_another_egoqa(header: Header) -> bool:
     return header.versions.get("source") != _source_digest()
-
-
-def is_only_egoqa_new(header: Header, task: Task, method: Method | None) -> bool:
-    """Whether another egoqa made the run, with the same code of the user's as today."""
-    if method and header.method_code not in (None, code_of(method)):
-        return False
-    own = plugin_digests(task, *(way.method for way in (ways_of(method) if method else ())))
-    return own.items() <= header.plugins.items() and is_of_another_egoqa(header)
 
 
 def command_of(given: Settings) -> str:
@@ -85,21 +72,8 @@ def module_digests(modules: Iterable[str]) -> dict[str, str]:
     return found
 
 
-def recorded_code(header: Header) -> dict[str, str]:
-    """`Header.method_code`, or as much of it as an earlier release recorded: none of the modules that were imported."""
-    if header.method_code is not None or not (methods := plugin_methods(header.settings)):
-        return header.method_code or {}
-    tasks_own = {header.settings["task"].partition(":")[0]} - {name.partition(":")[0] for name in methods}
-    return {module: found for module, found in header.plugins.items() if module not in tasks_own}
-
-
 def scorer_remarks(task: Task) -> list[str]:
-    return [f"{_OWN_SCORER} {task.name}."] if task.has_own_scorer else []
-
-
-def has_own_scorer(header: Header) -> bool:
-    """Whether the run's task has one. This needs no import of the task."""
-    return any(remark.startswith(_OWN_SCORER) for remark in header.remarks)
+    return [f"Answers are marked right or wrong by a rule of the task {task.name}."] if task.has_own_scorer else []
 
 
 def _without_folder(value: str) -> str:

@@ -6,8 +6,8 @@ from pathlib import PurePath
 
 from egoqa.cache.keys import Json, digest
 from egoqa.errors import EgoqaError
-from egoqa.harness.engine.provenance import recorded_code
 from egoqa.harness.runs.record import Run
+from egoqa.harness.runs.released.format_2 import method_code
 
 _NAME_WIDTH = 24
 _FIRST = ("model", "method", "adapter")
@@ -68,7 +68,7 @@ def described(run: Run) -> Json:
         "adapter": header.adapter,
         "weights": digest(header.identity)[:8],
         "other_weights": digest([model["identity"] for model in header.models])[:8] if header.models else None,
-        "method_code": digest(code)[:8] if (code := recorded_code(header)) else None,
+        "method_code": digest(code)[:8] if (code := method_code(header)) else None,
         "templates": digest(header.templates)[:8] if header.templates else None,
         "dialogues_from": header.dialogues_from,
     }

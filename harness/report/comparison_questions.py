@@ -7,7 +7,6 @@ from dataclasses import replace
 from egoqa.errors import EgoqaError
 from egoqa.harness.core.sample import LETTERS, Sample
 from egoqa.harness.core.task import Task
-from egoqa.harness.engine.provenance import has_own_scorer
 from egoqa.harness.runs.record import Run
 from egoqa.harness.scoring.records import predicted
 
@@ -36,7 +35,7 @@ def on_shared_questions(runs: Sequence[Run], names: Sequence[str]) -> list[Run]:
     known = {form: _references(cut, names, form) for form in {_cleaned(run) for run in runs}}
     answered = [with_references(run, [_answered(s, known[_cleaned(run)]) for s in run.samples]) for run in cut]
     for name, before, after in zip(names, cut, answered, strict=True):
-        if has_own_scorer(before.header) and before.samples != after.samples:
+        if before.header.own_scorer and before.samples != after.samples:
             raise EgoqaError(f"{name} lacks answers, and its task marks them by its own rule; give --data")
     return answered
 

@@ -15,11 +15,11 @@ from egoqa.harness.core.chat import Decoding
 from egoqa.harness.core.files import decode, parse_json, parse_line, read_bytes, user_path
 from egoqa.harness.core.sample import Sample
 from egoqa.harness.core.settings import Settings
-from egoqa.harness.core.sizes import side_within
 from egoqa.harness.prompting.orders import shuffle_numbers
 from egoqa.harness.prompting.templates import check_templates
 from egoqa.harness.runs import layout
 from egoqa.harness.runs.record import NOT_ASKED, Dialogue, Header, Record, Run, in_order, unanswered
+from egoqa.harness.runs.released import format_2, upgraded
 
 T = TypeVar("T")
 
@@ -68,20 +68,10 @@ def read_run(folder: str | os.PathLike[str]) -> Run:
         folder=folder,
         edited=tuple(edited),
     )
-    return with_all_records(_with_square_default(run))
+    return _with_all_records(format_2.with_square_frames(run))
 
 
-def _with_square_default(run: Run) -> Run:
-    """Run formats 1 and 2 stretched a video's frames to a square also where they recorded no --resolution."""
-    header, settings = run.header, run.header.settings
-    if header.frame_rules > 1 or header.predictions_from or settings["resolution"] is not None:
-        return run
-    if not any(sample.clip and sample.clip.digest for sample in (*run.samples, *run.support)):
-        return run
-    return replace(run, header=replace(header, settings=settings | {"resolution": side_within(settings["max_pixels"])}))
-
-
-def with_all_records(run: Run) -> Run:
+def _with_all_records(run: Run) -> Run:
     """One record for each question and shuffle, in order. Of repeats, the later one is the retry."""
     found = {(record.id, record.shuffle): record for record in run.records}
     numbers = shuffle_numbers(Settings.parse(run.header.settings))
@@ -97,13 +87,9 @@ def with_all_records(run: Run) -> Run:
 def _header(path: Path, value: Json) -> Header:
     if (found := value.pop("format")) > layout.FORMAT:
         raise EgoqaError(f"{path}: run format {found} is newer than {layout.FORMAT}; upgrade egoqa")
-    if found == 1:  # it did not record this, and these were its methods with examples
-        value["uses_support"] = value["settings"]["method"] in ("icl", "rd")
-    elif value.get("finished"):  # so that a run whose checksums were removed counts as edited
+    if found > 1 and value.get("finished"):  # so that a run whose checksums were removed counts as edited
         value["checksums"] = dict.fromkeys(layout.CHECKED, "") | value.get("checksums", {})
-    if found < 3:
-        value["frame_rules"] = 1
-    header = convert(value, Header)
+    header = convert(upgraded(value, found), Header)
     check_templates(header.templates, path)
     for model in header.side_models:
         convert(model["decoding"], Decoding)

@@ -128,6 +128,19 @@ class Record:
         """False for a question that a stopped run never reached."""
         return self.error != NOT_ASKED
 
+    @property
+    def has_failed_call(self) -> bool:
+        """The question, or a judge's verdict on it, got no reply."""
+        return "error" in (self.status, *(verdict["status"] for verdict in self.verdicts.values()))
+
+    @property
+    def orders(self) -> list[tuple[int, ...] | None]:
+        return [trial.order for trial in self.trials]
+
+    def changes_in(self, other: "Record") -> list[str]:
+        """The fields that differ there. The wording of an error does not count."""
+        return [name for name, value in vars(self).items() if value != getattr(other, name) and name != "error"]
+
     def to_json(self) -> Json:
         plain = {f.name: getattr(self, f.name) for f in fields(self)} | {"shown": self.shown and vars(self.shown)}
         plain = {name: value for name, value in plain.items() if value or name not in _SAVED_IF_SET}
@@ -164,10 +177,11 @@ class Header:
     # These two are None in run formats 1 and 2.
     copies: dict[str, list[str]] | None = None  # by id, the examples that are the question itself
     method_code: dict[str, str] | None = None  # a digest of each module of a user's method
+    own_scorer: bool = False  # the task marks answers by a rule of its own
     blind: Blind | None = None
     replaced_answers: dict[str, list[str]] = field(default_factory=dict)  # by id, the references that it first had
     command: str = ""  # that made the run, without paths, addresses or keys
-    plugins: dict[str, str] = field(default_factory=dict)  # a digest of each module of the user's that it used
+    plugins: dict[str, str] = field(default_factory=dict)  # a digest of each module of a user's task or provider
     prices: Json = field(default_factory=dict)  # `PriceBook.to_json()`
     remarks: list[str] = field(default_factory=list)
     versions: dict[str, str] = field(default_factory=dict)
@@ -233,9 +247,7 @@ class Run:
     @property
     def complete(self) -> bool:
         """Finished, no call failed, and no stage failed for most of its replies."""
-        verdicts = (verdict["status"] for record in self.records for verdict in record.verdicts.values())
-        statuses = {*verdicts, *(record.status for record in self.records)}
-        return self.header.finished and "error" not in statuses and not self.failed_stages
+        return self.header.finished and not any(r.has_failed_call for r in self.records) and not self.failed_stages
 
     @property
     def failed_stages(self) -> list[str]:

@@ -157,7 +157,8 @@ def test_released_seeds_are_told_apart_by_the_digests_that_they_have(mine):
         Path("lab_method.py").write_text(Path("lab_method.py").read_text() + comment)
         mine(seed=seed, out=f"run{seed}")
         header = json.loads(Path(f"run{seed}/run.json").read_text())
-        released = {name: value for name, value in header.items() if name != "method_code"}
+        released = header | {"plugins": {"lab_method": header["method_code"]["lab_method"]}}
+        del released["method_code"]
         Path(f"run{seed}/run.json").write_text(json.dumps(released))
     assert (rows("run0", "run1"), rows("run0", "run2")) == (1, 2)
 

@@ -83,7 +83,7 @@ def test_code_that_a_routes_file_names_is_imported_only_with_trust(run, monkeypa
         run(**ROUTED)
     assert "routed" not in sys.modules
     made = run(**ROUTED, trust=["routed:Mine"], limit=1, temperature=0, out="run")
-    assert (list(made.header.plugins), seed_matters(made)) == (["routed"], True)
+    assert (list(made.header.method_code), seed_matters(made)) == (["routed"], True)
     del sys.modules["routed"]
     with pytest.raises(api.EgoqaError, match="--trust routed:Mine"):
         api.replay("run")

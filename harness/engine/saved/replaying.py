@@ -8,15 +8,15 @@ from egoqa.harness.core.chat import Phase, Request
 from egoqa.harness.core.task import Task
 from egoqa.harness.engine.answering import AnswerPlan
 from egoqa.harness.engine.plan import Plan
-from egoqa.harness.engine.planning import has_fingerprint
-from egoqa.harness.engine.provenance import is_only_egoqa_new
-from egoqa.harness.engine.saved.rereading import NOT_SAVED, RescorePlan, changed_fields, differences, from_calls, reread
-from egoqa.harness.engine.seeds import plugin_methods
+from egoqa.harness.engine.provenance import is_of_another_egoqa, module_digests, plugin_digests
+from egoqa.harness.engine.saved.rereading import RescorePlan, differences, from_calls, reread
+from egoqa.harness.engine.saved.resuming import has_fingerprint
 from egoqa.harness.methods.base import Method
+from egoqa.harness.methods.code import code_of
 from egoqa.harness.models.base import Job
 from egoqa.harness.prompting.lines import prompt_lines
-from egoqa.harness.prompting.references import references
-from egoqa.harness.runs.record import Record, Run
+from egoqa.harness.runs.record import Header, Record, Run
+from egoqa.harness.runs.released import format_1, format_2
 
 _DIFF_LINES = 40
 
@@ -38,19 +38,19 @@ class Replay:
 
 def replay(saved: Run, task: Task, method: Method | None) -> Replay:
     """A run of a predictions file has no method, and only its grading is replayed."""
-    read = reread(saved, task)
-    faults = [*read.faults, *(f"{name} was edited after the run was saved" for name in saved.edited)]
+    read, faults = reread(saved, task)
+    faults += [f"{name} was edited after the run was saved" for name in saved.edited]
     plan: Plan = RescorePlan.of(task, saved)
     if method:
         plan = AnswerPlan(saved.header, saved.samples, saved.support, plan.prompts, method, saved.dialogues)
     rebuilt, missed = from_calls(plan, saved.calls.values())
     rebuilt = replace(rebuilt, folder=saved.folder).annotated_like(saved)
-    pairs = list(zip(saved.records, read.run.records, rebuilt.records, strict=True))
+    pairs = list(zip(saved.records, read.records, rebuilt.records, strict=True))
     misses = _described(saved, missed)
-    unlike = [(today, new) for _, today, new in pairs if not _lacks_a_call(new) and changed_fields(today, new)]
+    unlike = [(today, new) for _, today, new in pairs if today.changes_in(new) and not (misses and new.has_failed_call)]
     found = [text for pair in unlike for text in differences(*pair)]
-    changes = [_reading(before, today) for before, today, _ in pairs if changed_fields(before, today)]
-    if (misses or found) and _is_egoqas_doing(saved, plan, method, missed, unlike):
+    changes = [_reading(before, today) for before, today, _ in pairs if before.changes_in(today)]
+    if (misses or found) and _is_egoqas_doing(saved, plan, missed, unlike):
         changes += [*misses, *(_reading(*pair) for pair in unlike)]
         misses, found = [], []
     elif misses:
@@ -59,14 +59,9 @@ def replay(saved: Run, task: Task, method: Method | None) -> Replay:
     if faults or misses:
         return Replay(rebuilt, misses, [] if misses else faults, rebuilt, [])
     # A method that reads the replies itself has today's answers only in the rebuilt run.
-    decided_anew = unlike and not missed and not any(_is_reordered(*pair) for pair in unlike)
-    today = replace(saved, records=rebuilt.records, as_saved=saved) if decided_anew else read.run
+    decided_anew = unlike and not missed and all(today.orders == new.orders for today, new in unlike)
+    today = replace(saved, records=rebuilt.records, as_saved=saved) if decided_anew else read
     return Replay(saved, [], [], today, changes)
-
-
-def _lacks_a_call(record: Record) -> bool:
-    unjudged = any(verdict["status"] == "error" for verdict in record.verdicts.values())
-    return unjudged or (record.error or "").endswith(NOT_SAVED)
 
 
 def _described(saved: Run, missed: list[Job]) -> list[str]:
@@ -74,34 +69,38 @@ def _described(saved: Run, missed: list[Job]) -> list[str]:
     misses = []
     for job in missed:
         if earlier := by_label.get(job.label):
-            misses.append(f"{job.label}: the prompt changed\n{prompt_diff(earlier.request, job.request)}")
+            misses.append(f"{job.label}: the prompt changed\n{_prompt_diff(earlier.request, job.request)}")
         elif job.phase.is_model_call:
             misses.append(f"{job.label}: the run has no reply to this call")
     return misses
 
 
 def _reading(before: Record, after: Record) -> str:
-    if _is_reordered(before, after):
+    if before.orders != after.orders:
         return f"question {before.id}: its options would now be shown in other orders"
     if before.prediction != after.prediction:
         return f"question {before.id}: saved as {before.prediction!r}, and now read as {after.prediction!r}"
-    return f"question {before.id}: today's rules give other values for: {', '.join(changed_fields(before, after))}"
+    return f"question {before.id}: today's rules give other values for: {', '.join(before.changes_in(after))}"
 
 
-def _is_reordered(before: Record, after: Record) -> bool:
-    return [trial.order for trial in before.trials] != [trial.order for trial in after.trials]
-
-
-def _is_egoqas_doing(
-    saved: Run, plan: Plan, method: Method | None, missed: list[Job], unlike: list[tuple[Record, Record]]
-) -> bool:
+def _is_egoqas_doing(saved: Run, plan: Plan, missed: list[Job], unlike: list[tuple[Record, Record]]) -> bool:
     """Whether nothing but egoqa has changed: not the user's code, the run's settings and questions, or its calls."""
     header = saved.header
-    if not (saved.complete and is_only_egoqa_new(header, plan.prompts.task, method) and _has_its_calls(saved, missed)):
-        return False
-    if not header.checksums and not all(_is_known_change(saved, *pair) for pair in unlike):
-        return False
-    return not isinstance(plan, AnswerPlan) or has_fingerprint(header, plan, header.method_code)
+    return (
+        saved.complete
+        and is_of_another_egoqa(header)
+        and plugin_digests(plan.prompts.task).items() <= header.plugins.items()
+        and _has_its_calls(saved, missed)
+        and (bool(header.checksums) or all(format_1.is_known_change(saved, *pair) for pair in unlike))
+        and (not isinstance(plan, AnswerPlan) or (_has_its_code(header, plan.method) and has_fingerprint(header, plan)))
+    )
+
+
+def _has_its_code(header: Header, method: Method) -> bool:
+    code = code_of(method)
+    if header.method_code is None:
+        return format_2.has_modules(header, module_digests(name.partition(":")[0] for name in code))
+    return header.method_code == code
 
 
 def _has_its_calls(saved: Run, missed: list[Job]) -> bool:
@@ -124,16 +123,8 @@ def _dialogues_fit_their_calls(saved: Run) -> bool:
     exchanges = [one for dialogue in saved.dialogues for one in dialogue.exchanges]
     written = {turn for one in exchanges for turn in ((one.question, one.reply), (one.feedback, one.reflection))}
     # A blocked exchange is left out of its dialogue, and a user's method may prepare its groups in any way.
-    all_written = not (plugin_methods(saved.header.settings) or any(one.blocked for one in saved.dialogues))
+    all_written = not (format_2.has_users_method(saved.header) or any(one.blocked for one in saved.dialogues))
     return written == asked if all_written else written <= asked
-
-
-def _is_known_change(saved: Run, before: Record, after: Record) -> bool:
-    """Nothing vouches for the records of run format 1, so only these two of egoqa's changes explain a difference."""
-    if _is_reordered(before, after):
-        return any(references(next(sample.options for sample in saved.samples if sample.id == before.id)))
-    classified = any(call.phase is Phase.CLASSIFICATION for call in saved.calls.values())
-    return classified and {*changed_fields(before, after)} <= {"type", "category", "grouped_as"}
 
 
 def _edits(saved: Run, run: Run, missed: bool) -> Iterator[str]:
@@ -145,7 +136,7 @@ def _edits(saved: Run, run: Run, missed: bool) -> Iterator[str]:
             yield f"dialogue {dialogue.domain} / {dialogue.type}: its file is missing or was edited"
 
 
-def prompt_diff(before: Request, after: Request) -> str:
+def _prompt_diff(before: Request, after: Request) -> str:
     lines = list(unified_diff(prompt_lines(before), prompt_lines(after), "recorded", "today", n=1, lineterm=""))
     more = [f"... and {len(lines) - _DIFF_LINES} more lines"] if len(lines) > _DIFF_LINES else []
     return "\n".join(lines[:_DIFF_LINES] + more) or "(the text is the same; the model's identity differs)"

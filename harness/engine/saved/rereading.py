@@ -1,7 +1,6 @@
 """A saved run as today's rules read its replies, and telling an earlier egoqa's readings from edits."""
 
 import re
-import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
@@ -13,18 +12,15 @@ from egoqa.harness.core.task import Source, Task
 from egoqa.harness.engine.plan import OnRecord, Plan
 from egoqa.harness.engine.planning import make_prompter
 from egoqa.harness.engine.provenance import is_of_another_egoqa, plugin_digests
-from egoqa.harness.engine.saved.dataset import (
-    require_first_references,
-)
-from egoqa.harness.engine.seeds import plugin_methods
+from egoqa.harness.engine.saved.dataset import require_first_references
 from egoqa.harness.models.base import Job, Result
 from egoqa.harness.models.ledger import Ledger, ModelRef, failing
 from egoqa.harness.prompting.orders import as_shown
 from egoqa.harness.runs.record import Call, Record, Run, Trial, in_order
+from egoqa.harness.runs.released import format_1, format_2
 from egoqa.harness.scoring.grading import grade
 from egoqa.harness.scoring.records import Attempt, predicted, read_reply, scored, tallied
 
-NOT_SAVED = "not in the run folder"
 _READ = ("trials", "prediction", "status", "correct", "confidence", "scores", "verdicts")
 _STATED = re.compile(r"(?:\A|answer[*_]*:|answer is:?)[\s*_(]*([A-Z])[\s*_).]*\Z", re.IGNORECASE)
 _ONLY_THE_ANSWER = len("**Final Answer: A**")
@@ -63,16 +59,12 @@ class RescorePlan(Plan):
         return scored(record, sample, attempts, task)
 
 
-@dataclass(frozen=True)
-class Rereading:
-    """`run` has the saved run as its `as_saved`, if today's rules read any reply differently."""
+def reread(saved: Run, task: Task, with_verdicts: bool = True) -> tuple[Run, list[str]]:
+    """The run by today's rules, and where its saved records are such as no egoqa can have made from its replies.
 
-    run: Run
-    faults: list[str]  # saved records that no egoqa can have made from the saved replies
-
-
-def reread(saved: Run, task: Task, with_verdicts: bool = True) -> Rereading:
-    """No model is asked, so a reply that today's rules would show to a reader counts as unclear."""
+    If any reply is now read differently, the run has the saved one as its `as_saved`. No model is asked, so a reply
+    that today's rules would show to a reader counts as unclear.
+    """
     calls = [call for call in saved.calls.values() if with_verdicts or call.phase is not Phase.JUDGE]
     graded = from_calls(RescorePlan.of(task, saved), calls)[0].records
     samples = {sample.id: sample for sample in saved.samples}
@@ -88,11 +80,11 @@ def reread(saved: Run, task: Task, with_verdicts: bool = True) -> Rereading:
         elif after.prediction == before.prediction:
             after = _with_saved_verdicts(saved, before, after)
         records.append(after)
-        if changed := changed_fields(before, after):
+        if changed := before.changes_in(after):
             differs = True
             if user_changed_them or not {*changed} <= {*_READ} or not _was_read_so(saved, before, after, sample, task):
                 faults += differences(before, after)
-    return Rereading(replace(saved, records=records, as_saved=saved) if differs else saved, faults)
+    return replace(saved, records=records, as_saved=saved) if differs else saved, faults
 
 
 def from_calls(plan: Plan, calls: Iterable[Call]) -> tuple[Run, list[Job]]:
@@ -101,19 +93,15 @@ def from_calls(plan: Plan, calls: Iterable[Call]) -> tuple[Run, list[Job]]:
 
     def miss(model: ModelRef, jobs: list[Job]) -> list[list[Result]]:
         missed.extend(jobs)
-        return failing(jobs, NOT_SAVED)
+        return failing(jobs, "not in the run folder")
 
     return plan.carry_out(Ledger({call.key: call.response for call in calls}.get, miss)), missed
-
-
-def changed_fields(before: Record, after: Record) -> list[str]:
-    return [name for name, value in vars(before).items() if value != getattr(after, name) and name != "error"]
 
 
 def differences(before: Record, after: Record) -> list[str]:
     return [
         f"question {before.id}: {name} is saved as {getattr(before, name)!r}, not {getattr(after, name)!r}"
-        for name in changed_fields(before, after)
+        for name in before.changes_in(after)
     ]
 
 
@@ -137,10 +125,10 @@ def _was_read_so(run: Run, before: Record, after: Record, sample: Sample, task: 
     if any((key := verdict.get("call")) and key not in run.calls for verdict in before.verdicts.values()):
         return False
     if not sample.options:
-        return bool(run.header.checksums) or _fits_first_format(run, before, after)
+        return bool(run.header.checksums) or format_1.may_have_scored(run, before, after)
     if not before.trials or before.status == "error":
         return False
-    adds_up = not {*changed_fields(before, _tallied(run, before, sample, task))} - {"confidence"}
+    adds_up = not {*before.changes_in(_tallied(run, before, sample, task))} - {"confidence"}
     return adds_up and all(
         old == new or _can_mean(run, old, sample) for old, new in zip(before.trials, after.trials, strict=False)
     )
@@ -162,23 +150,6 @@ def _can_mean(run: Run, trial: Trial, sample: Sample) -> bool:
     return bool(named) or any(word in text.casefold() for word in words if len(word) > 2 or word == max(words, key=len))
 
 
-def _fits_first_format(run: Run, before: Record, after: Record) -> bool:
-    """Run format 1 has no checksums. But its exact match is known, and its metrics' calls are saved."""
-    exact = _first_words(before.prediction) == _first_words(before.answer) and bool(before.prediction)
-    measured = {value for call in run.calls.values() for value in (call.response.values or {}).items()}
-    measured |= {(name, 0.0) for name in before.scores}  # of a question without a prediction
-    possible = {*after.scores.items(), *(score for score in measured if score[0] not in after.scores)}
-    scores = {score for score in before.scores.items() if score[0] != "exact_match"}
-    marks = {before.correct, before.scores.get("exact_match")}
-    return marks == {exact} and scores <= possible and {*changed_fields(before, after)} <= {"correct", "scores"}
-
-
-def _first_words(text: str | None) -> list[str]:
-    text = unicodedata.normalize("NFKC", text or "").casefold()
-    words = re.findall(r"\d+(?:\.\d+)+|[^\W_]+", re.sub("['’]", "", text))
-    return [word for word in words if word not in ("a", "an", "the")] or words or text.split()
-
-
 class _UnknownTask(Task):
     """Stands for a user's task whose code is not imported."""
 
@@ -192,19 +163,17 @@ def read_today(run: Run, task: Task | None) -> Run:
     require_first_references(run)
     if run.edited:
         raise EgoqaError(f"{run.folder}/{run.edited[0]}: was edited after the run was saved; {advice}")
-    read = reread(run, task or _UnknownTask(), with_verdicts=bool(task))  # only the task knows its pass mark
+    today, faults = reread(run, task or _UnknownTask(), with_verdicts=bool(task))  # only the task knows its pass mark
     if not task and run.header.checksums:  # it may have a parser of its own
         advice = f"To read them by today's rules, give --trust {run.header.settings['task']}."
-        return _remarking(run, f"Its replies are read as they were saved. {advice}") if read.run.as_saved else run
-    if read.faults:
+        return _remarking(run, f"Its replies are read as they were saved. {advice}") if today.as_saved else run
+    if faults:
         cause = "they were edited, or the task's own parser or scorer has changed"
-        raise EgoqaError(
-            f"{run.folder}: its records do not follow from its replies ({read.faults[0]}): {cause}; {advice}"
-        )
+        raise EgoqaError(f"{run.folder}: its records do not follow from its replies ({faults[0]}): {cause}; {advice}")
     decided = any(not trial.call for record in run.records for trial in record.trials)
-    if decided and plugin_methods(run.header.settings) and is_of_another_egoqa(run.header):
-        return _remarking(read.run, "The answers that its method decided stay as they were saved, by an earlier egoqa.")
-    return read.run
+    if decided and format_2.has_users_method(run.header) and is_of_another_egoqa(run.header):
+        return _remarking(today, "The answers that its method decided stay as they were saved, by an earlier egoqa.")
+    return today
 
 
 def _remarking(run: Run, remark: str) -> Run:

@@ -6,17 +6,15 @@ from pathlib import Path
 from egoqa.cache.store import Store
 from egoqa.errors import EgoqaError
 from egoqa.harness.core.settings import Settings, flag
-from egoqa.harness.core.sizes import side_within
 from egoqa.harness.engine.answering import AnswerPlan
-from egoqa.harness.engine.planning import has_fingerprint
-from egoqa.harness.engine.provenance import recorded_code
+from egoqa.harness.engine.planning import fingerprint
 from egoqa.harness.engine.resolving import idle_settings
 from egoqa.harness.engine.saved.dataset import keeping, noting_new_references
-from egoqa.harness.engine.seeds import plugin_methods
 from egoqa.harness.models.cached import entry
 from egoqa.harness.models.same_weights import add_imprints
 from egoqa.harness.runs import layout
-from egoqa.harness.runs.record import Header, Record, Run
+from egoqa.harness.runs.record import Header, Run
+from egoqa.harness.runs.released import format_2
 
 
 def default_folder(header: Header) -> Path:
@@ -33,20 +31,17 @@ def difference(plan: AnswerPlan, held: Header) -> str | None:
     ignored = {*idle_settings(plan.prompts.task, plan.method, plan.prompts.settings)}
     if plan.prompts.settings.resolution and all(sample.clip for sample in (*plan.samples, *plan.support)):
         ignored.add("max_pixels")
-    usual = side_within(held.settings["max_pixels"]) if held.frame_rules == 1 else None
-    if (held.settings["resolution"], wanted.settings["resolution"]) in ((usual, None), (None, 0), (0, None)):
+    if not (held.settings["resolution"] or wanted.settings["resolution"]):  # 0 and None both keep the video's shape
         ignored.add("resolution")
-    if not held.settings["method_option"]:  # run format 1 did not record a method's fields
-        ignored.add("method_option")
+    ignored.update(format_2.implied_settings(held, wanted.settings))
     for name, value in held.settings.items():
         if name not in ignored and value != wanted.settings[name]:
             return f"its {'task' if name == 'task' else flag(name)} is {value}, not {wanted.settings[name]}"
-    then, now = recorded_code(held), recorded_code(wanted)
+    then, now = format_2.method_code(held), wanted.method_code or {}
     modules = then.keys() & now.keys() if held.method_code is None else then.keys() | now.keys()
     if changed := sorted(module for module in modules if then.get(module) != now.get(module)):
         return f"the method's code has changed, in {', '.join(changed)}"
-    # Releases 0.1 and 0.2 left the method's code out of the fingerprint.
-    if has_fingerprint(held, plan, now) or has_fingerprint(held, plan, None):
+    if has_fingerprint(held, plan):
         return None
     if [model["identity"] for model in held.models] != [model["identity"] for model in wanted.models]:
         return "the weights or server of one of the method's other models differ"
@@ -54,10 +49,15 @@ def difference(plan: AnswerPlan, held: Header) -> str | None:
         return "the model's weights, adapter or server differ"
     if held.templates != wanted.templates:
         return "its templates differ"
-    clips = (sample.clip for sample in (*plan.samples, *plan.support) if sample.clip and held.frame_rules == 1)
-    if misread := next((Path(clip.path).name for clip in clips if clip.facts and clip.facts.needs_care), None):
+    if misread := format_2.misread_video(held, (*plan.samples, *plan.support)):
         return f"it is from an earlier egoqa, which showed the wrong colours or the wrong track of {misread}"
     return "it skipped files that were damaged" if held.damaged else "its questions, frames or dialogues differ"
+
+
+def has_fingerprint(held: Header, plan: AnswerPlan) -> bool:
+    """Whether the plan, with the settings and the method's code of `held`, makes that run."""
+    forms = [(held.settings, held.method_code), *format_2.fingerprinted(held)]
+    return any(held.fingerprint == fingerprint(plan, settings, code) for settings, code in forms)
 
 
 def continued(plan: AnswerPlan, saved: Run, given: Settings) -> AnswerPlan:
@@ -91,16 +91,8 @@ def require_same_prompts(saved: Run, today: Run) -> None:
                 f"{saved.folder} holds a run with other prompts than today's code makes ({call.label}). Either egoqa "
                 "has corrected them since, or `egoqa replay` shows how they differ. Choose another --out"
             )
-    if saved.header.method_code is None and plugin_methods(saved.header.settings) and not saved.edited:
-        # Such a run recorded too little of its method's code to tell whether that has changed.
-        for then, now in zip(saved.records, today.records, strict=True):
-            if then.status != "error" and _course(then) != _course(now):
-                raise EgoqaError(
-                    f"{saved.folder} holds a run in which question {then.id} was answered in another way than today's "
-                    "code does it. Choose another --out; calls that are in the cache are not paid again"
-                )
-
-
-def _course(record: Record) -> object:
-    """The calls that the method made for a question, and what it decided by itself."""
-    return record.steps, [trial.call or trial.shown for trial in record.trials]
+    if question := format_2.answered_otherwise(saved, today):
+        raise EgoqaError(
+            f"{saved.folder} holds a run in which question {question} was answered in another way than today's "
+            "code does it. Choose another --out; calls that are in the cache are not paid again"
+        )

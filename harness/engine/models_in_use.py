@@ -16,9 +16,7 @@ from egoqa.harness.models.cached import CachedModel, identity_note
 from egoqa.harness.models.ledger import Lookup, ModelRef
 from egoqa.harness.models.naming import side_provider
 from egoqa.harness.models.released.v0_1_faults import is_fault, stored_reply
-from egoqa.harness.money.listed import list_price, remembered_price
-from egoqa.harness.money.prices import PriceBook
-from egoqa.harness.money.rates import Price
+from egoqa.harness.money.prices import Price, PriceBook, list_price, remembered_price
 from egoqa.harness.money.spending import Spending
 from egoqa.harness.runs.record import Header, Run
 

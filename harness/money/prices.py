@@ -1,17 +1,205 @@
-"""Dated prices. A run stores the ones that it used, so that its dollars never drift."""
+"""Prices: listed, stored in a run or the user's own. A run stores the ones that it used, so its dollars never drift."""
 
-from collections.abc import Collection, Iterable
-from datetime import UTC, date, datetime
+import re
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import asdict, dataclass, replace
+from datetime import UTC, date, datetime, time
 from pathlib import Path
+from typing import Annotated, Any
 
-from egoqa.cache.keys import Json
+from msgspec import UNSET, Meta, Struct, UnsetType, ValidationError, convert, to_builtins
+
+from egoqa.cache.keys import Json, digest
+from egoqa.cache.notes import NoteKind, Notes
+from egoqa.cache.store import Store
 from egoqa.errors import EgoqaError
-from egoqa.harness.core.chat import Response
-from egoqa.harness.money.listed import Listing, list_price
-from egoqa.harness.money.overrides import overridden, read_overrides
-from egoqa.harness.money.rates import FREE, Cost, Price
+from egoqa.harness.core.chat import Response, Usage
+from egoqa.harness.core.files import read_table
+from egoqa.harness.core.model_facts import facts_of
 
-__all__ = ["Cost", "PriceBook", "today"]
+MILLION = 1_000_000
+_LISTED_RATES = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok")
+_SNAPSHOT = r"(-(\d[\d-]*|latest|preview(-[\d-]+)?))?"
+_Rate = Annotated[float, Meta(ge=0, lt=1e9)] | UnsetType
+_EXAMPLE = 'write ["openai/my-model"] with the quotes, then input = 0.2 and output = 0.6, in dollars per million tokens'
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Dollars."""
+
+    input: float = 0.0  # input that was not read from a cache
+    cached: float = 0.0
+    output: float = 0.0
+    thinking: float = 0.0
+    cache_creation: float = 0.0
+    storage: float = 0.0
+    saving: float = 0.0  # what caching saved, after creation and storage; not part of the total
+
+    @property
+    def total(self) -> float:
+        return self.input + self.cached + self.output + self.thinking + self.cache_creation + self.storage
+
+    def __add__(self, other: "Cost") -> "Cost":
+        return Cost(*(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True)))
+
+
+@dataclass(frozen=True)
+class Rates:
+    """Dollars per million tokens, for prompts of more than `above` tokens."""
+
+    input: float
+    output: float
+    cached: float | None = None  # None: no discount
+    cache_write: float | None = None  # None: no surcharge
+    above: int = 0
+
+    @property
+    def read(self) -> float:
+        return self.input if self.cached is None else min(self.cached, self.input)
+
+    @property
+    def write(self) -> float:
+        return self.input if self.cache_write is None else self.cache_write
+
+    def halved(self) -> "Rates":
+        """The services' rule for batches. It promises nothing about cached input."""
+        write = None if self.cache_write is None else self.cache_write / 2
+        return Rates(self.input / 2, self.output / 2, self.cached, write, self.above)
+
+
+Tiers = Annotated[tuple[Rates, ...], Meta(min_length=1)]
+"""By rising `above`, from 0."""
+
+
+@dataclass(frozen=True)
+class Price:
+    standard: Tiers
+    batch: Tiers
+    storage: float | None  # dollars per million token-hours
+    source: str
+
+    def rates(self, prompt: int, batch: bool = False) -> Rates:
+        """A long prompt reprices the whole call, and its cached tokens count towards its length."""
+        tiers = self.batch if batch else self.standard
+        return next((tier for tier in reversed(tiers) if prompt > tier.above), tiers[0])
+
+    def cost(self, usage: Usage, batch: bool = False) -> Cost | None:
+        if self == FREE:
+            return Cost()
+        if not usage.reported or (usage.storage_hours and self.storage is None):
+            return None
+        rates = self.rates(usage.input, batch)
+        # A context cache is made by an ordinary call, also for a batch.
+        creation = usage.cache_created * self.rates(usage.cache_created).input
+        creation += usage.cache_write * (rates.write - rates.input)
+        storage = usage.storage_hours * (self.storage or 0.0)
+        return Cost(
+            input=(usage.input - usage.cached) * rates.input / MILLION,
+            cached=usage.cached * rates.read / MILLION,
+            output=usage.output * rates.output / MILLION,
+            thinking=usage.thinking * rates.output / MILLION,
+            cache_creation=creation / MILLION,
+            storage=storage / MILLION,
+            saving=(usage.cached * (rates.input - rates.read) - creation - storage) / MILLION,
+        )
+
+    def describe(self) -> str:
+        first, *longer = self.standard
+        text = f"${first.input:g} input, ${first.read:g} cached, ${first.output:g} output per million tokens"
+        text += "".join(f" (${r.input:g}, ${r.read:g}, ${r.output:g} above {r.above:,})" for r in longer)
+        return text if self.storage is None else f"{text}, ${self.storage:g} per million stored for an hour"
+
+    def to_json(self) -> Json:
+        tiers = {"standard": list(map(asdict, self.standard)), "batch": list(map(asdict, self.batch))}
+        return tiers | {"storage": self.storage, "source": self.source}
+
+
+FREE = Price((Rates(0.0, 0.0),), (Rates(0.0, 0.0),), None, "it runs on your own machine")
+
+
+Listing = Callable[[str, date], Price | None]
+
+
+@dataclass(frozen=True)
+class _Listed:
+    price: Price | None
+
+
+_REMEMBERED = Notes(NoteKind.PRICE, _Listed)
+
+
+def remembered_price(store: Store, model: str, day: date) -> Price | None:
+    """Importing the list takes longer than the rest of a cached run, so the cache remembers what it said."""
+    from importlib.metadata import version
+
+    def remembered(vendor: str, name: str, day: date) -> Price | None:
+        key = digest([vendor, name, day.isoformat(), version("genai-prices"), version("egoqa")])
+        if (note := _REMEMBERED.get(store, key)) is None:
+            _REMEMBERED.put(store, key, note := _Listed(_from_list(vendor, name, day)))
+        return note.price
+
+    return _with_facts(model, day, remembered)
+
+
+def list_price(model: str, day: date) -> Price | None:
+    """From genai-prices, with the storage rate that it lacks from our model facts."""
+    return _with_facts(model, day, _from_list)
+
+
+def _with_facts(model: str, day: date, look_up: Callable[[str, str, date], Price | None]) -> Price | None:
+    facts = facts_of(model)
+    if not facts.price_list:
+        return None
+    price = look_up(facts.price_list, model.lower().partition("/")[2], min(day, facts.priced_as_on or day))
+    return price and replace(price, storage=facts.storage_rate(day))
+
+
+def _from_list(vendor: str, name: str, day: date) -> Price | None:
+    import genai_prices
+
+    source = f"genai-prices {genai_prices.__version__}"
+    try:
+        vendors = genai_prices.data_snapshot.get_snapshot().providers
+        entry = next((v.find_model(name, all_providers=vendors) for v in vendors if v.id == vendor), None)
+        # The list also matches by substring, which would price "my-gpt-4o-clone".
+        if not entry or not any(re.fullmatch(re.escape(n) + _SNAPSHOT, name) for n in (entry.id, *_names(entry.match))):
+            return None
+        noon = datetime.combine(day, time(12), UTC)
+        usual, in_batch = entry.get_prices(noon), entry.get_prices(noon, {"processing": "batch"})
+        standard = _tiers(usual, _LISTED_RATES)
+        # A batch job's prefixes are written for an hour, where the service charges by lifetime.
+        for_an_hour = getattr(in_batch, "cache_write_1h_mtok", None) is not None
+        batch = _tiers(in_batch, (*_LISTED_RATES[:3], "cache_write_1h_mtok") if for_an_hour else _LISTED_RATES)
+    except (AttributeError, TypeError) as error:
+        raise EgoqaError(f'cannot read {source} ({error}); run: pip install "genai-prices==0.4.2"') from None
+    if not standard:
+        return None
+    return Price(standard, tuple(tier.halved() for tier in batch) if in_batch == usual else batch, None, source)
+
+
+def _names(clause: Any) -> list[str]:
+    if hasattr(clause, "or_"):
+        return [name for part in clause.or_ for name in _names(part)]
+    return [name for kind in ("equals", "starts_with") if (name := getattr(clause, kind, None))]
+
+
+def _tiers(prices: Any, names: tuple[str, ...]) -> tuple[Rates, ...]:
+    values = [getattr(prices, name) for name in names]
+    if values[0] is None or values[1] is None:
+        return ()
+    starts = sorted({0} | {tier.start for value in values for tier in getattr(value, "tiers", ())})
+    return tuple(_rates(values, start) for start in starts)
+
+
+def _rates(values: list[Any], start: int) -> Rates:
+    def at(value: Any) -> Any:
+        if hasattr(value, "tiers"):
+            value = next((tier.price for tier in reversed(value.tiers) if tier.start <= start), value.base)
+        return None if value is None else float(value)
+
+    input, output, cached, write = map(at, values)
+    return Rates(input, output, cached, write, start)
 
 
 def today() -> date:
@@ -35,15 +223,12 @@ class PriceBook:
     ) -> None:
         self._frozen, self._list_price, self._free = frozen, listed, free
         self._path = overrides
-        self._overrides = read_overrides(overrides) if overrides else {}
+        self._overrides = _read_overrides(overrides) if overrides else {}
         try:
-            self._stored = {
-                (model, day): None if price is None else Price.from_json(price)
-                for model, days in (stored or {}).items()
-                for day, price in days.items()
-            }
-        except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
-            raise EgoqaError(f"the prices stored in the run are damaged ({error!r})") from None
+            by_model = convert(stored or {}, dict[str, dict[str, Price | None]])
+        except ValidationError as error:
+            raise EgoqaError(f"the prices stored in the run are damaged ({error})") from None
+        self._stored = {(model, day): price for model, days in by_model.items() for day, price in days.items()}
         self._used: dict[tuple[str, str], Price | None] = {}
         self._charged: set[tuple[str, str]] = set()
 
@@ -53,7 +238,7 @@ class PriceBook:
         if key not in self._used:
             price = self._stored[key] if key in self._stored else self._listed(*key)
             if self._path and model in self._overrides:
-                price = overridden(None if price == FREE else price, self._overrides[model], self._path, model)
+                price = _overridden(None if price == FREE else price, self._overrides[model], self._path, model)
             elif price is None and key not in self._stored and model in self._free:
                 price = FREE
             self._used[key] = price
@@ -117,3 +302,53 @@ class PriceBook:
         except ValueError:
             raise EgoqaError(f"a response of {model} has the date {day!r}, so it cannot be priced") from None
         return self._list_price(model, when)
+
+
+class _OwnRates(Struct, forbid_unknown_fields=True):
+    """A model's table in the file of `--prices`."""
+
+    input: _Rate = UNSET
+    output: _Rate = UNSET
+    cached: _Rate = UNSET
+    cache_write: _Rate = UNSET
+    storage: _Rate = UNSET
+    batch_input: _Rate = UNSET
+    batch_output: _Rate = UNSET
+    batch_cached: _Rate = UNSET
+    batch_cache_write: _Rate = UNSET
+
+
+def _read_overrides(path: Path) -> dict[str, dict[str, float]]:
+    """By model, the rates that the file gives."""
+    overrides = {}
+    for model, rates in read_table(path).items():
+        if "/" not in model or not rates:
+            raise EgoqaError(f"{path}: {model!r} is not a provider/name with its rates; {_EXAMPLE}")
+        try:
+            overrides[model] = to_builtins(convert(rates, _OwnRates))
+        except ValidationError as error:
+            names = ", ".join(_OwnRates.__struct_fields__)
+            raise EgoqaError(f"{path}: {model}: {error}. The rates are {names}; {_EXAMPLE}") from None
+    return overrides
+
+
+def _overridden(price: Price | None, override: dict[str, float], path: Path, model: str) -> Price:
+    """Rates that the override leaves out stay as they are in `price`."""
+    source = path.name
+    if price is None:
+        if missing := [name for name in ("input", "output") if name not in override]:
+            raise EgoqaError(f"{path}: {model} has no listed price, so it needs {' and '.join(missing)} too")
+        price = Price((Rates(0, 0),), (Rates(0, 0),), None, source)
+    elif (listed := price.source.rpartition(" over ")[2]) != source:
+        source = f"{source} over {listed}"
+    given = {name: rate for name, rate in override.items() if name != "storage" and not name.startswith("batch_")}
+    in_batch = {name: rate if name == "cached" else rate / 2 for name, rate in given.items()}
+    in_batch |= {name.removeprefix("batch_"): rate for name, rate in override.items() if name.startswith("batch_")}
+    storage = override.get("storage", price.storage)
+    return Price(_changed(price.standard, given), _changed(price.batch, in_batch), storage, source)
+
+
+def _changed(tiers: Tiers, rates: dict[str, float]) -> Tiers:
+    if "input" in rates and "output" in rates:  # a whole price of the user's own has no long-prompt tier
+        tiers = tiers[:1]
+    return tuple(replace(tier, above=tier.above, **rates) for tier in tiers)

@@ -13,7 +13,8 @@ from egoqa.cache.store import Store
 from egoqa.errors import Stopped
 from egoqa.harness.core.chat import Decoding, Image, Phase, Request, Response, say
 from egoqa.harness.models.base import Context, Job
-from egoqa.harness.models.hosted import batch, retry
+from egoqa.harness.models.hosted import retry
+from egoqa.harness.models.hosted.batch import jobs as batch_jobs
 from egoqa.harness.models.naming import provider_for
 from egoqa.harness.money.budget import Budget
 from egoqa.harness.money.prices import PriceBook
@@ -40,7 +41,7 @@ class Outcome:
 
 def hurry(monkeypatch):
     monkeypatch.setattr(retry, "FIRST_WAIT", 0.0005)
-    monkeypatch.setattr(batch, "FIRST_POLL", 0.005)
+    monkeypatch.setattr(batch_jobs, "FIRST_POLL", 0.005)
     # Reading the root certificates takes most of a new client's time, and loopback needs none.
     monkeypatch.setattr(ssl.SSLContext, "load_verify_locations", lambda *arguments, **options: None)
 

@@ -2,8 +2,8 @@ import pytest
 
 from egoqa.harness.core.chat import say
 from egoqa.harness.models.gemini import batch as gemini_batch
-from egoqa.harness.models.hosted.batch_notes import Tickets
-from egoqa.harness.models.openai.batch import OpenAIBatches
+from egoqa.harness.models.hosted.tickets import Tickets
+from egoqa.harness.models.openai.backend import OpenAIBatches
 from kit.caches import names_in
 from kit.servers import DROP, AnthropicServer, GeminiServer, OpenAIServer, error
 from kit.servers_bench import MODELS, Bench

@@ -15,7 +15,7 @@ from egoqa.harness.core.chat import Decoding, Video, say
 from egoqa.harness.models.hosted.lifecycle import Retired, retirement, successor
 from egoqa.harness.models.naming import provider_for
 from egoqa.harness.money import prices
-from egoqa.harness.money.listed import remembered_price
+from egoqa.harness.money.prices import remembered_price
 from kit.servers import GeminiServer
 from kit.servers_bench import CLAUDE, GPT, LUNA, PRO, Bench
 

@@ -125,7 +125,7 @@ def test_overrides_price_any_model_and_come_before_stored_prices(tmp_path):
     ("text", "complaint"),
     [
         ("[mine]\ninput = 1", "provider/name"),
-        ('["openai/mine"]\ninptu = 1', "unknown rate 'inptu'"),
+        ('["openai/mine"]\ninptu = 1', "unknown field `inptu`. The rates are input, output"),
         ('["openai/mine"]\ninput = -1', "dollars per million"),
         ('["openai/mine"]\ninput = nan', "dollars per million"),
         ('["openai/mine"]\ninput = "1"', "dollars per million"),

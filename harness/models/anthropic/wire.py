@@ -5,7 +5,7 @@ from typing import Any
 
 from egoqa.cache.keys import Json
 from egoqa.harness.core.chat import Decoding, Response, Usage
-from egoqa.harness.models.anthropic.model import LEAST_THINKING, ClaudeModel
+from egoqa.harness.models.anthropic.provider import LEAST_THINKING, Anthropic
 from egoqa.harness.models.base import Job
 from egoqa.harness.models.hosted.content import JPEG, Encoder, Piece, Turn, Uploaded
 from egoqa.harness.models.hosted.faults import answered, count, error_text, gave_up, malformed
@@ -15,7 +15,7 @@ _THINKING_BUDGETS = {"minimal": 1024, "low": 1024, "medium": 4096, "high": 16384
 
 
 class Writer:
-    def __init__(self, provider: ClaudeModel, encoder: Encoder) -> None:
+    def __init__(self, provider: Anthropic, encoder: Encoder) -> None:
         self._provider, self._encoder = provider, encoder
 
     def body(self, job: Job, share: Share, batch: bool = False) -> Json:

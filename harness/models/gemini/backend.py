@@ -12,7 +12,7 @@ from egoqa.harness.models.gemini.batch import GeminiBatchCaches, GeminiBatches
 from egoqa.harness.models.gemini.caches import ContextCaches
 from egoqa.harness.models.gemini.client import connect, faults, within
 from egoqa.harness.models.gemini.leases import Leases
-from egoqa.harness.models.gemini.model import GeminiModel, VertexModel
+from egoqa.harness.models.gemini.provider import Gemini, Vertex
 from egoqa.harness.models.hosted.backend import HostedBackend, Send
 from egoqa.harness.models.hosted.content import JPEG
 from egoqa.harness.models.hosted.faults import Fault, named
@@ -20,9 +20,9 @@ from egoqa.harness.models.hosted.sharing import Round, Share
 
 
 class GeminiBackend(HostedBackend):
-    provider: GeminiModel
+    provider: Gemini
 
-    def __init__(self, provider: GeminiModel, context: Context) -> None:
+    def __init__(self, provider: Gemini, context: Context) -> None:
         self._client, secret = connect(provider)
         super().__init__(provider, context, secret)
         self._writer = wire.Writer(provider, self.encoder)
@@ -102,7 +102,7 @@ class GeminiBackend(HostedBackend):
             return named(self._client.files.upload(file=io.BytesIO(frame), config=config).uri)
 
     def batch_service(self) -> GeminiBatches | None:
-        if isinstance(self.provider, VertexModel):
+        if isinstance(self.provider, Vertex):
             return None
         caches = GeminiBatchCaches(self._leases, self.retrier, self.charges, self._without_cache)
         return GeminiBatches(self._client, self.spec.name, self._writer, caches)

@@ -17,13 +17,13 @@ from egoqa.harness.models.base import Job
 from egoqa.harness.models.gemini import wire
 from egoqa.harness.models.gemini.client import faults
 from egoqa.harness.models.gemini.leases import Lease, Leases
-from egoqa.harness.models.hosted.batch_notes import Ticket
-from egoqa.harness.models.hosted.batch_service import BatchCaches, BatchService, Status
+from egoqa.harness.models.hosted.batch.service import BatchCaches, BatchService, Status
 from egoqa.harness.models.hosted.charges import Charges
 from egoqa.harness.models.hosted.faults import Fault, Kind, error_text, named, says_cache_gone
 from egoqa.harness.models.hosted.meter import Unaffordable
 from egoqa.harness.models.hosted.retry import Retrier
 from egoqa.harness.models.hosted.sharing import BATCH_HOURS, Share
+from egoqa.harness.models.hosted.tickets import Ticket
 
 _ENDED = ("succeeded", "partially succeeded", "failed", "cancelled", "expired")
 _INVALID = (3, 9, 400)  # gRPC's two codes for what HTTP calls 400

@@ -13,9 +13,8 @@ from egoqa.harness.models.gemini.leases import Lease, Leases
 from egoqa.harness.models.hosted.charges import with_cache_charges
 from egoqa.harness.models.hosted.faults import Fault, Kind
 from egoqa.harness.models.hosted.meter import Unaffordable
-from egoqa.harness.models.hosted.prefixes import Cut
 from egoqa.harness.models.hosted.retry import Cancelled
-from egoqa.harness.models.hosted.sharing import Round, Share
+from egoqa.harness.models.hosted.sharing import Cut, Round, Share
 
 LIFETIME = 300.0  # all that a killed run can leave to pay
 _TICK = 0.1

@@ -15,7 +15,7 @@ from google.genai import errors, types
 from google.genai.client import DebugConfig
 
 from egoqa.errors import Stopped
-from egoqa.harness.models.gemini.model import GeminiModel, VertexModel
+from egoqa.harness.models.gemini.provider import Gemini, Vertex
 from egoqa.harness.models.hosted.faults import Fault, Kind, http_fault, malformed, transport_fault
 from egoqa.harness.models.hosted.secrets import key_from
 
@@ -26,12 +26,12 @@ _LEAST_DEADLINE = 10  # seconds. The service refuses a request with a shorter on
 warnings.filterwarnings("ignore", message=r".* is not a valid (FinishReason|BlockedReason)")
 
 
-def connect(provider: GeminiModel) -> tuple[genai.Client, str | None]:
+def connect(provider: Gemini) -> tuple[genai.Client, str | None]:
     """The client, and the secret that it was given."""
     endpoint, spec = provider.endpoint, provider.spec
     address = provider.root
     access: dict[str, Any]
-    if isinstance(provider, VertexModel):
+    if isinstance(provider, Vertex):
         access, secret = _vertex_access(provider)
         address = address if provider.custom else _vertex_address(access.get("location", "global"))
     else:
@@ -49,7 +49,7 @@ def connect(provider: GeminiModel) -> tuple[genai.Client, str | None]:
     return genai.Client(**access, http_options=options, debug_config=DebugConfig(client_mode=None)), secret
 
 
-def _vertex_access(provider: VertexModel) -> tuple[dict[str, Any], str | None]:
+def _vertex_access(provider: Vertex) -> tuple[dict[str, Any], str | None]:
     project = os.environ.get("GOOGLE_CLOUD_PROJECT")
     place = {"project": project, "location": os.environ.get("GOOGLE_CLOUD_LOCATION") or "global"} if project else {}
     access: dict[str, Any] = {"vertexai": True} | place
@@ -75,7 +75,7 @@ def _vertex_address(location: str) -> str:
         raise Stopped(f"GOOGLE_CLOUD_LOCATION must be a location such as global or us-central1, not {location!r}")
     if location in ("us", "eu"):
         return f"https://aiplatform.{location}.rep.googleapis.com"
-    return VertexModel.official if location == "global" else f"https://{location}-aiplatform.googleapis.com"
+    return Vertex.official if location == "global" else f"https://{location}-aiplatform.googleapis.com"
 
 
 def _milliseconds(seconds: float) -> int:

@@ -9,7 +9,7 @@ from google.genai import types
 from egoqa.harness.core.chat import Usage
 from egoqa.harness.models.base import Job
 from egoqa.harness.models.gemini.client import faults, within
-from egoqa.harness.models.gemini.model import GeminiModel
+from egoqa.harness.models.gemini.provider import Gemini
 from egoqa.harness.models.gemini.wire import Writer
 from egoqa.harness.models.hosted.faults import Fault, Kind, malformed
 from egoqa.harness.models.hosted.meter import Meter
@@ -40,9 +40,7 @@ class Lease:
 
 
 class Leases:
-    def __init__(
-        self, client: genai.Client, provider: GeminiModel, writer: Writer, meter: Meter, retrier: Retrier
-    ) -> None:
+    def __init__(self, client: genai.Client, provider: Gemini, writer: Writer, meter: Meter, retrier: Retrier) -> None:
         self._client, self._provider, self._writer = client, provider, writer
         self._meter, self._retrier = meter, retrier
         self._counted: set[str] = set()

@@ -9,10 +9,18 @@ from google.genai import types
 from egoqa.cache.keys import Json
 from egoqa.harness.core.chat import Decoding, Response, Usage
 from egoqa.harness.models.base import Job
-from egoqa.harness.models.gemini.model import GeminiModel
+from egoqa.harness.models.gemini.provider import Gemini
 from egoqa.harness.models.hosted.content import JPEG, Encoder, Piece, Turn, Uploaded
-from egoqa.harness.models.hosted.faults import Fault, Kind, answered, count, error_text, gave_up, malformed
-from egoqa.harness.models.hosted.letters import letter_values
+from egoqa.harness.models.hosted.faults import (
+    Fault,
+    Kind,
+    answered,
+    count,
+    error_text,
+    gave_up,
+    letter_values,
+    malformed,
+)
 from egoqa.harness.models.hosted.sharing import Share
 
 Prompt = tuple[types.Content | None, list[types.Content]]
@@ -27,7 +35,7 @@ _BLOCKS = re.compile(
 
 
 class Writer:
-    def __init__(self, provider: GeminiModel, encoder: Encoder) -> None:
+    def __init__(self, provider: Gemini, encoder: Encoder) -> None:
         self._provider, self._encoder = provider, encoder
 
     def prompt(self, job: Job, share: Share, cached: bool) -> Prompt:

@@ -10,14 +10,13 @@ from datetime import UTC, datetime
 from egoqa.errors import EgoqaError
 from egoqa.harness.core.chat import Phase, Request, Response, say
 from egoqa.harness.models.base import Backend, Context, Job, Result
-from egoqa.harness.models.hosted.batch import Batches
-from egoqa.harness.models.hosted.batch_service import BatchService
-from egoqa.harness.models.hosted.call_queue import CallQueue
+from egoqa.harness.models.hosted.batch.jobs import Batches
+from egoqa.harness.models.hosted.batch.service import BatchService
 from egoqa.harness.models.hosted.charges import Charges
 from egoqa.harness.models.hosted.content import Encoder
 from egoqa.harness.models.hosted.faults import Fault, Kind
 from egoqa.harness.models.hosted.meter import Meter, Unaffordable
-from egoqa.harness.models.hosted.pool import CallPool
+from egoqa.harness.models.hosted.pool import CallPool, CallQueue
 from egoqa.harness.models.hosted.provider import Hosted
 from egoqa.harness.models.hosted.request_size import RequestSize, first_frame
 from egoqa.harness.models.hosted.retry import Retrier

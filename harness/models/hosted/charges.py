@@ -8,8 +8,7 @@ from egoqa.harness.core.chat import Response, Sharing, Usage
 from egoqa.harness.core.plural import counted
 from egoqa.harness.models.base import Context, Job
 from egoqa.harness.models.hosted.faults import Fault
-from egoqa.harness.models.hosted.prefixes import Cut
-from egoqa.harness.models.hosted.sharing import Share
+from egoqa.harness.models.hosted.sharing import Cut, Share
 
 _WORTH_TELLING = 0.001  # dollars
 

@@ -10,10 +10,9 @@ from egoqa.cache.frames import FrameStore
 from egoqa.harness.core.chat import Image, Phase, Role, Video
 from egoqa.harness.media.images import encode_image, encode_picture, resized
 from egoqa.harness.models.base import Job
-from egoqa.harness.models.hosted.prefixes import Position
 from egoqa.harness.models.hosted.provider import Hosted
 from egoqa.harness.models.hosted.request_size import FrameRules
-from egoqa.harness.models.hosted.sharing import Share
+from egoqa.harness.models.hosted.sharing import Position, Share
 
 JPEG = "image/jpeg"
 NO_TEXT = "(no reply)"  # the services refuse an empty turn, which a blocked or cut-off reply leaves in a dialogue

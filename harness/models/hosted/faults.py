@@ -1,16 +1,18 @@
-"""What went wrong with a call, in the terms that decide what happens next."""
+"""Checking what a service sent back, and naming what went wrong in the terms that decide what happens next."""
 
 import json
 import math
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from email.utils import parsedate_to_datetime
 from enum import Enum, auto
 from typing import Any
 
 from egoqa.harness.core.chat import Response, Usage
+
+NEED_LOGPROBS = "which --answer-by logprobs and the methods verify, pairwise and similar need"
 
 
 class Kind(Enum):
@@ -181,3 +183,21 @@ def _delay(body: str, headers: Mapping[str, str]) -> float | None:
         if math.isfinite(seconds):
             return max(seconds, 0.0)
     return None
+
+
+def letter_values(top: Iterable[tuple[str, float]], choices: Sequence[str], usage: Usage) -> dict[str, float]:
+    """The log-probability of each choice that is among the likeliest first tokens.
+
+    A choice counts with or without a space before it, and a word in its likeliest case.
+    """
+    tokens = dict(top)
+    if not tokens:
+        raise Fault(Kind.FATAL, f"the server returned no log-probabilities, {NEED_LOGPROBS}", usage=usage)
+    values: dict[str, float] = {}
+    for choice in choices:
+        for spelling in {choice, choice.lower(), choice.upper()} if len(choice) > 1 else {choice}:
+            found = [value for token, value in tokens.items() if token.strip() == spelling and math.isfinite(value)]
+            if found:
+                total = max(found) + math.log(sum(math.exp(value - max(found)) for value in found))
+                values[choice] = max(total, values.get(choice, -math.inf))
+    return values

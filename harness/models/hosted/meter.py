@@ -13,8 +13,7 @@ from egoqa.harness.core.chat import Usage
 from egoqa.harness.models.hosted.faults import Fault
 from egoqa.harness.models.hosted.request_size import RequestSize
 from egoqa.harness.money.budget import Budget
-from egoqa.harness.money.prices import PriceBook
-from egoqa.harness.money.rates import FREE, MILLION, Price
+from egoqa.harness.money.prices import FREE, MILLION, Price, PriceBook
 
 MARGIN = 1.25  # over our own count of the input
 _DEAREST_FRAME = 40_000  # tokens. No model that we know of bills more: gpt-4o-mini has 36,835 for 720p

@@ -1,20 +1,23 @@
-"""Runs calls side by side, and decides when to stop."""
+"""Runs calls side by side, in the order that prefix caches need, and decides when to stop."""
 
 import queue
+import random
+import signal
 import threading
 import time
-from collections.abc import Callable, Generator
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import contextmanager
 
 from egoqa.errors import EgoqaError, Stopped
 from egoqa.harness.core.chat import Response
 from egoqa.harness.core.plural import counted
 from egoqa.harness.models.base import Context, Failure, Job, Result
-from egoqa.harness.models.hosted.call_queue import CallQueue
 from egoqa.harness.models.hosted.faults import Fault, Kind
 from egoqa.harness.models.hosted.meter import Unaffordable
 from egoqa.harness.models.hosted.retry import Cancelled
 from egoqa.harness.models.hosted.secrets import Scrubber
-from egoqa.harness.models.hosted.signals import deferred_signals
+from egoqa.harness.models.hosted.sharing import Cut, Round
 from egoqa.harness.money.budget import Budget
 from egoqa.harness.money.spending import GO_ON
 
@@ -23,9 +26,58 @@ BYTES_IN_FLIGHT = 96 << 20  # the SDKs hold several copies of each request
 GRACE_SECONDS = 25.0  # for the calls in flight after a signal. Slurm kills a job 30 s after its SIGTERM
 _SUSPICIOUS = 3  # failures in a row, after which calls are drawn from all over the run
 _HOPELESS = 8  # refusals of such calls in a row; one that used up its retries counts for half of this
-
 _Outcome = tuple[Job, Response | BaseException]
 Finish = Callable[[Job, Response], Response]
+
+
+class CallQueue:
+    """The first call with a prefix goes alone, since calls that start together all miss the service's cache."""
+
+    def __init__(self, jobs: Iterable[Job], plan: Round, lookahead: int) -> None:
+        """A prefix's first call may start when at most `lookahead` other calls are waiting before it."""
+        self._shares, self._lookahead = plan.shares, lookahead
+        self._groups = dict(enumerate(map(deque, plan.by_prefix(jobs))))
+        self._warm = set(plan.warm)
+        self._warming: dict[Cut, str] = {}  # with the key of the call
+        self._random = random.Random(0)
+
+    def next(self) -> Job | None:
+        """None if all that may start now has started."""
+        ready, passed = None, 0
+        for number, waiting in self._groups.items():
+            cold = [cut for cut in self._shares[waiting[0].key].cuts if cut not in self._warm]
+            if not cold and ready is None:
+                ready = number
+            elif cold and self._warming.keys().isdisjoint(cold):
+                self._warming |= dict.fromkeys(cold, waiting[0].key)
+                return self._take(number, 0)
+            # A prefix that is warmed long before its turn has cooled again by then. But while the next calls all
+            # wait for a first one, the workers have nothing better to do.
+            passed += len(waiting) if not cold or ready is not None else 1
+            if passed > self._lookahead:
+                break
+        return None if ready is None else self._take(ready, 0)
+
+    def any(self) -> Job | None:
+        """A job from anywhere, to tell a failing server from a stretch of requests that it cannot take."""
+        if not self._groups:
+            return None
+        number = self._random.choice(list(self._groups))
+        return self._take(number, self._random.randrange(len(self._groups[number])))
+
+    def finished(self, job: Job) -> None:
+        for cut in self._shares[job.key].cuts:
+            if self._warming.get(cut) == job.key:
+                del self._warming[cut]
+                self._warm.add(cut)
+
+    def _take(self, number: int, index: int) -> Job:
+        waiting = self._groups[number]
+        job = waiting[index]
+        del waiting[index]
+        if not waiting:
+            del self._groups[number]
+        return job
 
 
 def stopped(model: object, cause: str) -> Stopped:
@@ -66,7 +118,7 @@ class CallPool:
 
     def run(self, schedule: CallQueue, workers: int, finish: Finish) -> Generator[list[Result], None, None]:
         """A call starts only once the caller has stored an earlier one, so a kill loses at most `workers`."""
-        with deferred_signals(lambda: self._outcomes.put(None)):
+        with _deferred_signals(lambda: self._outcomes.put(None)):
             yield from self._run(schedule, workers, finish)
         if self._error:
             raise self._error
@@ -158,3 +210,33 @@ class CallPool:
     def _halt(self, error: BaseException) -> None:
         self._error = self._error or error
         self._stop.set()
+
+
+@contextmanager
+def _deferred_signals(on_signal: Callable[[], None]) -> Iterator[None]:
+    """Holds back Ctrl-C and SIGTERM until work that is paid for has been stored.
+
+    The first signal calls `on_signal`, and takes effect when the block ends. A second Ctrl-C acts at once.
+    A signal for which the program has its own handler is left to that.
+    """
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    handlers = {number: signal.getsignal(number) for number in numbers}
+    usual = {n: handler for n, handler in handlers.items() if handler in (signal.default_int_handler, signal.SIG_DFL)}
+    caught: list[int] = []
+
+    def defer(number: int, frame: object) -> None:
+        # SIGTERM often comes twice, once for the process and once for its group, so only Ctrl-C is let through.
+        if signal.SIGINT in usual:
+            signal.signal(signal.SIGINT, usual[signal.SIGINT])
+        caught.append(number)
+        on_signal()
+
+    for number in usual:
+        signal.signal(number, defer)
+    try:
+        yield
+    finally:
+        for number, handler in usual.items():
+            signal.signal(number, handler)
+    if caught:
+        signal.raise_signal(caught[0])

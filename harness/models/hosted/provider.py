@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import pkgutil
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import ClassVar
@@ -17,14 +18,13 @@ from egoqa.harness.core.chat import Decoding, Request, Usage
 from egoqa.harness.core.model_facts import facts_of
 from egoqa.harness.core.plural import counted
 from egoqa.harness.core.sizes import Size
-from egoqa.harness.models.base import Job, ModelSpec, Provider
+from egoqa.harness.models.base import Backend, Context, Job, ModelSpec, Provider
 from egoqa.harness.models.cached import identity_note
 from egoqa.harness.models.hosted import lifecycle, listing, sharing
-from egoqa.harness.models.hosted.batch_notes import Tickets
-from egoqa.harness.models.hosted.letters import NEEDED_BY
-from egoqa.harness.models.hosted.request_size import FrameRules, RequestSize, RequestSizer
+from egoqa.harness.models.hosted.faults import NEED_LOGPROBS
+from egoqa.harness.models.hosted.request_size import FrameRules, RequestSize, RequestSizer, SizeLimits
 from egoqa.harness.models.hosted.secrets import Endpoint, key_from
-from egoqa.harness.models.hosted.size_limits import SizeLimits
+from egoqa.harness.models.hosted.tickets import Tickets
 from egoqa.harness.money import prices
 from egoqa.harness.money.prices import PriceBook
 
@@ -33,8 +33,9 @@ ASSUMED_THINKING = {"none": 0, "minimal": 50, "low": 300, "medium": 1000, "high"
 
 
 class Hosted(Provider):
-    """A model behind HTTP. A subclass says where its vendor is, and opens the back end."""
+    """A model behind HTTP. A subclass says where its vendor is, and names its back end."""
 
+    backend: ClassVar[str]  # as "module:class", since its SDK is imported only when a call must be made
     official: ClassVar[str] = ""  # the vendor's own address
     domain: ClassVar[str] = ""  # this host, and those under it, are the vendor's too
     company: ClassVar[str | None] = None
@@ -65,6 +66,10 @@ class Hosted(Provider):
         self.sizer = RequestSizer(self.facts)
         self._identities: list[Json] = []
         self._estimator: sharing.Planner | None = None
+
+    def open(self, context: Context) -> Backend:
+        backend: Backend = pkgutil.resolve_name(self.backend)(self, context)
+        return backend
 
     def usual_url(self) -> str | None:
         """The address in the vendor's own variable."""
@@ -169,7 +174,7 @@ class Hosted(Provider):
         if self.at_vendor and (retired := lifecycle.retirement(str(spec), prices.today())):
             raise lifecycle.Retired(str(spec), retired)
         if decoding.choices and not facts.logprobs:
-            raise EgoqaError(f"{spec} returns no log-probabilities, {NEEDED_BY}")
+            raise EgoqaError(f"{spec} returns no log-probabilities, {NEED_LOGPROBS}")
         for option, value, taken in (
             ("--thinking", decoding.thinking, facts.levels),
             ("--media-resolution", decoding.media_resolution, facts.resolutions),

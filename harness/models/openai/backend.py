@@ -1,23 +1,32 @@
-"""Chat completions through the OpenAI SDK."""
+"""Chat completions through the OpenAI SDK: ordinary calls and the Batch API."""
 
-from collections.abc import Generator, Sequence
+import json
+from collections.abc import Collection, Generator, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
+from typing import IO
 
-from egoqa.harness.core.chat import Response
+import openai
+
+from egoqa.cache.keys import Json
+from egoqa.harness.core.chat import Decoding, Response
 from egoqa.harness.models.base import Context, Job, Result
 from egoqa.harness.models.hosted.backend import HostedBackend, Send
-from egoqa.harness.models.hosted.faults import Fault, Kind
+from egoqa.harness.models.hosted.batch.service import BatchService, Status
+from egoqa.harness.models.hosted.faults import Fault, Kind, error_text, named
 from egoqa.harness.models.hosted.listing import NoListing
-from egoqa.harness.models.hosted.sdk import content
+from egoqa.harness.models.hosted.provider import Hosted
+from egoqa.harness.models.hosted.sdk import Sdk, content
 from egoqa.harness.models.hosted.sharing import Round, Share
+from egoqa.harness.models.hosted.tickets import Ticket
 from egoqa.harness.models.openai import served, wire
-from egoqa.harness.models.openai.batch import OpenAIBatches
-from egoqa.harness.models.openai.client import SDK, connect
 from egoqa.harness.models.openai.model import ChatModel
 from egoqa.harness.models.openai.truncation import TruncationGuard
 
+_SDK = Sdk(openai, "openai", "OPENAI_CUSTOM_HEADERS")
+
 _MANY_FRAMES = 16  # from here on, a prompt is likely to take a call of the guard's
+_ENDED = ("completed", "failed", "expired", "cancelled")
 
 
 class OpenAIBackend(HostedBackend):
@@ -26,7 +35,7 @@ class OpenAIBackend(HostedBackend):
     def __init__(self, provider: ChatModel, context: Context) -> None:
         key = provider.key()
         super().__init__(provider, context, key)
-        self._client = connect(provider, key)
+        self._client = _connect(provider, key)
         self._writer = wire.Writer(provider, self.encoder)
         self._guard = _guard_for(provider, context)
         self._down = False
@@ -37,7 +46,7 @@ class OpenAIBackend(HostedBackend):
         def send() -> Response:
             decoding, compatible = job.request.decoding, self.provider.compatible
             try:
-                reply = SDK.post(self._client, "/chat/completions", body, timeout)
+                reply = _SDK.post(self._client, "/chat/completions", body, timeout)
                 response = wire.read(reply.status_code, content(reply), decoding, reply.headers, compatible)
             except Fault as fault:
                 self._down = self._down or fault.kind in (Kind.UNREACHABLE, Kind.LOST, Kind.BUSY)
@@ -68,12 +77,19 @@ class OpenAIBackend(HostedBackend):
                 raise
         return response
 
-    def batch_service(self) -> OpenAIBatches | None:
+    def batch_service(self) -> BatchService | None:
         return OpenAIBatches(self._client, self._writer) if "batch" in self.provider.options else None
 
     def close(self) -> None:
         super().close()
         self._client.close()
+
+
+def _connect(provider: Hosted, key: str | None) -> openai.OpenAI:
+    options = _SDK.client_options(provider, key)
+    if not _SDK.is_for(provider):
+        options["default_headers"] |= {"OpenAI-Organization": openai.Omit(), "OpenAI-Project": openai.Omit()}
+    return openai.OpenAI(base_url=provider.endpoint.address, **options)
 
 
 def _guard_for(provider: ChatModel, context: Context) -> TruncationGuard | None:
@@ -84,3 +100,61 @@ def _guard_for(provider: ChatModel, context: Context) -> TruncationGuard | None:
         provider.listed = provider.listed or served.read(provider)
     kind = provider.listed.kind if provider.listed else provider.spec.provider
     return None if kind in served.ENGINES else TruncationGuard(kind == served.OLLAMA, context.notify)
+
+
+class OpenAIBatches(BatchService):
+    file_bytes = 180_000_000  # the service takes 200 MB
+    file_rows = 50_000
+
+    def __init__(self, client: openai.OpenAI, writer: wire.Writer) -> None:
+        self._client = client
+        self._writer = writer
+
+    def row(self, job: Job, share: Share, cache: str | None) -> Json:
+        body = self._writer.body(job, share)
+        return {"custom_id": job.key, "method": "POST", "url": "/v1/chat/completions", "body": body}
+
+    def upload(self, file: IO[bytes], token: str) -> str:
+        with _SDK.faults():
+            return named(self._client.files.create(file=(f"{token}.jsonl", file), purpose="batch").id)
+
+    def create(self, file: str, token: str) -> str:
+        with _SDK.faults():
+            batch = self._client.batches.create(
+                input_file_id=file, endpoint="/v1/chat/completions", completion_window="24h", metadata={"egoqa": token}
+            )
+            return named(batch.id)
+
+    def find(self, ticket: Ticket, others: Collection[str]) -> str | None:
+        with _SDK.faults():
+            batches = self._client.batches.list(limit=100)
+            return next((job.id for job in batches if (job.metadata or {}).get("egoqa") == ticket.token), None)
+
+    def status(self, name: str) -> Status:
+        with _SDK.faults():
+            batch = self._client.batches.retrieve(name)
+            text = batch.status.replace("_", " ")
+            if (counts := batch.request_counts) and counts.total:
+                text += f", {counts.completed + counts.failed:,} of {counts.total:,} calls done"
+            errors = (batch.errors and batch.errors.data) or []
+            if errors:
+                text += f": {errors[0].message}"
+            files = tuple(file for file in (batch.output_file_id, batch.error_file_id) if file)
+            return Status(batch.status in _ENDED, text, files, any(e.code == "token_limit_exceeded" for e in errors))
+
+    def download(self, file: str) -> Iterator[tuple[str, Json]]:
+        with _SDK.faults():
+            for line in self._client.files.content(file).content.splitlines():
+                if line.strip():
+                    row = json.loads(line)
+                    yield row["custom_id"], row
+
+    def read(self, row: Json, decoding: Decoding) -> Response:
+        reply = row.get("response")
+        if not isinstance(reply, dict) or not isinstance(reply.get("status_code"), int):
+            raise Fault(Kind.REFUSED, error_text(row))
+        return wire.read(reply["status_code"], reply.get("body"), decoding)
+
+    def discard(self, file: str) -> None:
+        with _SDK.faults():
+            self._client.files.delete(file, timeout=10)

@@ -5,23 +5,19 @@ import re
 from typing import ClassVar
 
 from egoqa.cache.keys import Json
-from egoqa.harness.models.base import Backend, Context, ModelSpec
+from egoqa.harness.models.base import ModelSpec
 from egoqa.harness.models.hosted.provider import Hosted
 from egoqa.harness.models.openai.model import ChatModel
 
 
 class OpenAI(ChatModel):
+    backend = "egoqa.harness.models.openai.backend:OpenAIBackend"
     official = "https://api.openai.com/v1"
     domain = "api.openai.com"
     company = "openai"
     url_variable = "OPENAI_BASE_URL"
     key_variables: ClassVar[tuple[str, ...]] = ("OPENAI_API_KEY",)
     options = Hosted.options | {"flex"}
-
-    def open(self, context: Context) -> Backend:
-        from egoqa.harness.models.openai.backend import OpenAIBackend
-
-        return OpenAIBackend(self, context)
 
 
 class OpenRouter(OpenAI):

@@ -8,8 +8,15 @@ from egoqa.cache.keys import Json, digest
 from egoqa.harness.core.chat import Decoding, Response, Usage
 from egoqa.harness.models.base import Job
 from egoqa.harness.models.hosted.content import JPEG, Encoder, Piece, Turn
-from egoqa.harness.models.hosted.faults import answered, count, error_text, gave_up, http_fault, malformed
-from egoqa.harness.models.hosted.letters import letter_values
+from egoqa.harness.models.hosted.faults import (
+    answered,
+    count,
+    error_text,
+    gave_up,
+    http_fault,
+    letter_values,
+    malformed,
+)
 from egoqa.harness.models.hosted.sharing import Share
 from egoqa.harness.models.openai.model import ChatModel
 

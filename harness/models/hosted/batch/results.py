@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 from egoqa.cache.keys import Json
 from egoqa.harness.core.chat import Decoding, Response
 from egoqa.harness.models.base import Failure, Job, Result
-from egoqa.harness.models.hosted.batch_notes import Ticket
-from egoqa.harness.models.hosted.batch_service import BatchService, Status
+from egoqa.harness.models.hosted.batch.service import BatchService, Status
 from egoqa.harness.models.hosted.charges import Charges, with_cache_charges
 from egoqa.harness.models.hosted.faults import Fault, Kind
 from egoqa.harness.models.hosted.meter import Meter
@@ -15,6 +14,7 @@ from egoqa.harness.models.hosted.provider import Hosted
 from egoqa.harness.models.hosted.retry import Retrier
 from egoqa.harness.models.hosted.secrets import Scrubber
 from egoqa.harness.models.hosted.sharing import Round
+from egoqa.harness.models.hosted.tickets import Ticket
 
 Outcomes = dict[str, Response | Failure]
 

@@ -16,11 +16,9 @@ from egoqa.errors import EgoqaError
 from egoqa.harness.core.chat import Response
 from egoqa.harness.core.plural import counted
 from egoqa.harness.models.base import Context, Job, Result
-from egoqa.harness.models.hosted import batch_plan
-from egoqa.harness.models.hosted.batch_notes import Ticket, Tickets
-from egoqa.harness.models.hosted.batch_results import BatchResults, Outcomes, RefusedBehindCache, payer
-from egoqa.harness.models.hosted.batch_service import BatchService, Status
-from egoqa.harness.models.hosted.call_queue import by_prefix
+from egoqa.harness.models.hosted.batch import plan as batch_plan
+from egoqa.harness.models.hosted.batch.results import BatchResults, Outcomes, RefusedBehindCache, payer
+from egoqa.harness.models.hosted.batch.service import BatchService, Status
 from egoqa.harness.models.hosted.charges import Charges
 from egoqa.harness.models.hosted.faults import Fault, Kind
 from egoqa.harness.models.hosted.meter import Meter
@@ -29,6 +27,7 @@ from egoqa.harness.models.hosted.provider import Hosted
 from egoqa.harness.models.hosted.retry import Retrier
 from egoqa.harness.models.hosted.secrets import Scrubber
 from egoqa.harness.models.hosted.sharing import Round
+from egoqa.harness.models.hosted.tickets import Ticket, Tickets
 
 T = TypeVar("T")
 Results = Generator[list[Result], None, T]
@@ -164,7 +163,7 @@ class Batches:
         self._ahead[token] = self._queued()
         caches: list[Json] = []
         try:
-            for group in by_prefix(jobs, shared):
+            for group in shared.by_prefix(jobs):
                 if cache := self._service.caches.make(group, shared.shares[group[0].key]):
                     caches.append(cache)
             names = {key: cache["name"] for cache in caches for key in cache["keys"]}

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from egoqa.harness.models.base import Job
-from egoqa.harness.models.hosted.batch_service import BatchService
-from egoqa.harness.models.hosted.call_queue import by_prefix
+from egoqa.harness.models.hosted.batch.service import BatchService
 from egoqa.harness.models.hosted.meter import Meter
 from egoqa.harness.models.hosted.provider import Hosted
 from egoqa.harness.models.hosted.sharing import Round
@@ -39,7 +38,7 @@ def plan(
             return [Parcel([trial])]
         jobs = [job for job in jobs if meter.measured(provider.size(job.request))]
     parcels, total = [Parcel()], 0.0
-    for group in by_prefix(jobs, shared):
+    for group in shared.by_prefix(jobs):
         share = shared.shares[group[0].key]
         cache = service.caches.worst(share)
         if cache is not None and not meter.budget.fits(total + cache + held(group[0], provider, meter)):

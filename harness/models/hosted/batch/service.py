@@ -8,8 +8,8 @@ from typing import IO
 from egoqa.cache.keys import Json
 from egoqa.harness.core.chat import Decoding, Response, Usage
 from egoqa.harness.models.base import Job
-from egoqa.harness.models.hosted.batch_notes import Ticket
 from egoqa.harness.models.hosted.sharing import Share
+from egoqa.harness.models.hosted.tickets import Ticket
 
 
 @dataclass(frozen=True)

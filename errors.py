@@ -26,6 +26,10 @@ class InputError(EgoqaError):
         super().__init__(f"{listing}\n{advice}".strip())
 
 
+class BadCell(Exception):
+    """A fault in one row of a user's file. The caller adds the file and the row, and reports an `EgoqaError`."""
+
+
 class NotFound(EgoqaError):
     """A part of the data is absent, which is not the same as damaged."""
 

@@ -7,14 +7,13 @@ from typing import Any
 
 from egoqa.api.loading import Trust, load_task, trusted_task
 from egoqa.api.notebook import Run
-from egoqa.errors import EgoqaError
+from egoqa.errors import BadCell, EgoqaError
 from egoqa.harness.core.files import user_path
 from egoqa.harness.core.plugins import reporting_user_mistakes
 from egoqa.harness.core.plural import counted
 from egoqa.harness.core.sample import Sample
 from egoqa.harness.core.settings import Settings
 from egoqa.harness.core.watcher import Watcher
-from egoqa.harness.data.cells import BadCell
 from egoqa.harness.engine.asking import ask_one, placed, settings_of
 from egoqa.harness.engine.models_in_use import ModelsInUse
 from egoqa.harness.methods.options import make_method

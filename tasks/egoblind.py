@@ -9,14 +9,14 @@ from typing import ClassVar
 
 from egoqa.cache.keys import Json
 from egoqa.errors import EgoqaError, NoSplit
-from egoqa.harness.core.files import write_text
+from egoqa.harness.core.files import folder_of, write_text
 from egoqa.harness.core.sample import Sample
 from egoqa.harness.core.task import Source, Task
 from egoqa.harness.runs.record import Run
 from egoqa.tasks.submissions import require_submittable, require_whole
 from egoqa.tasks.table import OPEN_TEMPLATES
 from egoqa.tasks.table.clips import Clips
-from egoqa.tasks.table.layout import Columns, Layout, folder_of
+from egoqa.tasks.table.layout import Columns, TableLayout
 from egoqa.tasks.table.published import benchmark_file, note_size
 from egoqa.tasks.table.rows import read_questions, read_samples
 
@@ -28,7 +28,7 @@ _TRAIN_TYPES = {
     "communication and interaction": "social communication",
 }
 # `start-time/s` is when the question is asked, so it is where the frames end.
-_LAYOUT = Layout(
+_LAYOUT = TableLayout(
     Columns(id="question_id", clip="video_name", answer=tuple(f"answer{n}" for n in range(4)), end="start-time/s")
 )
 _DOES_NOT_KNOW = re.compile(r"\b(?:don['’]?t|do not) know\b", re.IGNORECASE)

@@ -17,7 +17,7 @@ from egoqa.harness.core.task import Source, Task
 from egoqa.harness.runs.record import Run
 from egoqa.tasks.submissions import filler_letter, require_submittable, require_whole
 from egoqa.tasks.table.clips import Clips
-from egoqa.tasks.table.layout import Columns, Layout, find_file
+from egoqa.tasks.table.layout import Columns, TableLayout, find_file
 from egoqa.tasks.table.published import EGO4D_FOLDERS, benchmark_file, cut_from, note_size
 from egoqa.tasks.table.rows import read_questions, read_samples
 
@@ -30,13 +30,15 @@ _LETTERS = "ABCDE"
 _NO_ANSWER = -1
 
 # The official file, to which LLoVi adds `truth`.
-_OFFICIAL = Layout(
+_OFFICIAL = TableLayout(
     Columns(id="q_uid", clip="q_uid", options=tuple(f"option {n}" for n in range(5)), answer="truth"), answers="from-0"
 )
-_IG_VLM = Layout(Columns(id="video_name", clip="video_name", options=tuple(f"a{n}" for n in range(5))), answers="text")
+_IG_VLM = TableLayout(
+    Columns(id="video_name", clip="video_name", options=tuple(f"a{n}" for n in range(5))), answers="text"
+)
 
 
-class _Cut(Struct):
+class _SourceSpan(Struct):
     video_uid: str
     starting_sec: float
     ending_sec: float
@@ -67,7 +69,7 @@ class EgoSchema(Task):
 
         answers = _beside(path, _ANSWERS, dict[str, int]) or {}
         samples = [_answered(sample, answers.get(sample.id), source) for sample in samples]
-        if cuts := _beside(path, _SOURCES, dict[str, _Cut]) or {}:
+        if cuts := _beside(path, _SOURCES, dict[str, _SourceSpan]) or {}:
             samples = [
                 cut_from(s, clips, cut.video_uid, (cut.starting_sec, cut.ending_sec)) if (cut := cuts.get(s.id)) else s
                 for s in samples

@@ -9,7 +9,7 @@ from egoqa.harness.core.sample import Sample
 from egoqa.harness.core.task import Source, Task
 from egoqa.tasks.table import OPEN_TEMPLATES
 from egoqa.tasks.table.clips import Clips
-from egoqa.tasks.table.layout import Columns, Layout
+from egoqa.tasks.table.layout import Columns, TableLayout
 from egoqa.tasks.table.published import EGO4D_FOLDERS, benchmark_file, cut_from, note_size
 from egoqa.tasks.table.rows import read_questions, read_samples
 
@@ -20,7 +20,7 @@ TYPES = (
     "temporal event ordering",
 )
 _FILE = "egotempo_openQA.json"
-_LAYOUT = Layout(Columns(id="question_id", clip="clip_id", type="question_type"))
+_LAYOUT = TableLayout(Columns(id="question_id", clip="clip_id", type="question_type"))
 _CLIP_ID = re.compile(r"([\w-]+)_(-?\d+(?:\.\d+)?)_(\d+(?:\.\d+)?)")
 
 

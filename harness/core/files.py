@@ -26,6 +26,18 @@ def user_path(path: AnyPath) -> Path:
     return Path(os.path.expanduser(path))
 
 
+def folder_of(place: Path) -> Path:
+    return place if os.path.isdir(place) else place.parent
+
+
+def names_in(folder: AnyPath) -> list[str]:
+    """Sorted, without the hidden ones. A folder that cannot be listed, such as lost+found, has none."""
+    try:
+        return sorted(name for name in os.listdir(folder) if not name.startswith("."))
+    except (OSError, ValueError):
+        return []
+
+
 def read_bytes(path: str | Path, limit: int = limits.TEXT_FILE_BYTES) -> bytes:
     try:
         examine(path, limit)

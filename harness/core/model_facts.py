@@ -19,16 +19,16 @@ VARIABLE = "EGOQA_MODELS"
 
 Level = Literal["none", "minimal", "low", "medium", "high"]
 Resolution = Literal["default", "low", "medium", "high"]
-Count = Annotated[int, Meta(gt=0)]
+Positive = Annotated[int, Meta(gt=0)]
 Factor = Annotated[float, Meta(gt=0, lt=1e6)]
 
 
 class Bounds(Struct, frozen=True, forbid_unknown_fields=True):
     """A service scales a frame down until it is within all of these."""
 
-    longest: Count | None = None
-    shortest: Count | None = None
-    pixels: Count | None = None
+    longest: Positive | None = None
+    shortest: Positive | None = None
+    pixels: Positive | None = None
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class ModelFacts:
     """A limit of None is unknown, and left to the server."""
 
     # The defaults of our options
-    max_tokens: Count = 8192
+    max_tokens: Positive = 8192
     temperature: float | None = None
     thinking: Level | None = None
 
@@ -49,24 +49,24 @@ class ModelFacts:
     thinking_budget: bool = False  # takes a number of tokens in place of a level
     resolutions: tuple[Resolution, ...] = ("low", "medium", "high")
     logprobs: bool = True
-    top_logprobs: Count = 20  # how many of the likeliest tokens it lists
+    top_logprobs: Positive = 20  # how many of the likeliest tokens it lists
     flex: bool = False
-    calls_at_once: Count | None = None  # further calls would only wait at the server, and time out
+    calls_at_once: Positive | None = None  # further calls would only wait at the server, and time out
     remark: str | None = None  # for each run, after the model's name
 
     # Limits of one request
-    context: Count | None = None
+    context: Positive | None = None
     output_in_context: bool = False
     refuses_long_prompts: bool = False  # its server is known to cut none, so that is not checked
-    request_bytes: Count | None = None
-    images: Count | None = None
+    request_bytes: Positive | None = None
+    images: Positive | None = None
 
     # A frame's tokens are a flat number, or a base and a number for each 512-pixel tile, or else go by its patches.
-    frame_tokens: Mapping[Resolution, Count] = field(default_factory=dict)
-    tile_tokens: tuple[Count, Count] | None = None
-    patch: Count = 32
+    frame_tokens: Mapping[Resolution, Positive] = field(default_factory=dict)
+    tile_tokens: tuple[Positive, Positive] | None = None
+    patch: Positive = 32
     patch_tokens: Factor = 1.0
-    least_frame_tokens: Count = 1  # the service scales a smaller frame up
+    least_frame_tokens: Positive = 1  # the service scales a smaller frame up
     image_surcharge: Factor = 1.0  # an image is billed as this many times the tokens that it takes up
     keeps: Mapping[Resolution, Bounds] = field(default_factory=dict)
     compress: bool = False  # send a heavy frame as a smaller JPEG
@@ -74,11 +74,11 @@ class ModelFacts:
 
     # Shared prefixes: the service caches them by itself, or in context caches, or where a request marks them.
     cache: Literal["automatic", "context", "breakpoint", "cache_control"] = "automatic"
-    cache_minimum: Count = 1024  # tokens
-    cache_seconds: Count = 300  # how long an unused prefix stays
-    cache_bytes: Count | None = None
+    cache_minimum: Positive = 1024  # tokens
+    cache_seconds: Positive = 300  # how long an unused prefix stays
+    cache_bytes: Positive | None = None
     storage: Mapping[date, Annotated[float, Meta(ge=0, lt=1e6)]] = field(default_factory=dict)  # by first day
-    batch_tokens: Count | None = None  # how many a first-tier account may queue
+    batch_tokens: Positive | None = None  # how many a first-tier account may queue
 
     price_list: str | None = None  # the provider's id in genai-prices
     priced_as_on: date | None = None  # the last day on which that list is right for this name
@@ -92,14 +92,14 @@ class ModelFacts:
         return self.storage[max(since)] if since else None
 
 
-class _File(Struct, forbid_unknown_fields=True):
+class _FactsFile(Struct, forbid_unknown_fields=True):
     checked: date | None = None
     listed: list[str] = []
     model: list[Json] = []
 
 
 @dataclass(frozen=True)
-class Catalogue:
+class ModelCatalogue:
     checked: date | None  # the day of the built-in facts
     listed: tuple[str, ...]
     entries: tuple[tuple[re.Pattern[str], Json], ...]
@@ -121,7 +121,7 @@ class Catalogue:
         return convert(values, ModelFacts)
 
 
-def catalogue() -> Catalogue:
+def catalogue() -> ModelCatalogue:
     own = os.environ.get(VARIABLE)
     return _catalogue(Path(__file__).with_suffix(".toml"), *([user_path(own).absolute()] if own else []))
 
@@ -132,16 +132,16 @@ def facts_of(model: str) -> ModelFacts:
 
 
 @cache
-def _catalogue(*paths: Path) -> Catalogue:
-    files: list[_File] = []
+def _catalogue(*paths: Path) -> ModelCatalogue:
+    files: list[_FactsFile] = []
     entries: list[tuple[re.Pattern[str], Json]] = []
     for path in paths:
         try:
-            files.append(convert(read_table(path), _File))
+            files.append(convert(read_table(path), _FactsFile))
             entries += map(_entry, files[-1].model)
         except (ValidationError, re.error) as error:
             raise EgoqaError(f"{path}: {error}") from None
-    return Catalogue(files[0].checked, tuple(name for file in files for name in file.listed), tuple(entries))
+    return ModelCatalogue(files[0].checked, tuple(name for file in files for name in file.listed), tuple(entries))
 
 
 def _entry(table: Json) -> tuple[re.Pattern[str], Json]:

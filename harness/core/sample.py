@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from string import ascii_uppercase as LETTERS
+from string import ascii_uppercase
 from typing import NamedTuple, Self
 
 from msgspec import convert, to_builtins
@@ -16,8 +16,7 @@ from egoqa.harness.core.chat import Hdr, Number, Span
 from egoqa.harness.core.plural import counted
 from egoqa.harness.core.sizes import Size
 
-__all__ = ["LETTERS", "Clip", "Frame", "Sample", "id_text", "listed_questions"]
-
+LETTERS = ascii_uppercase
 END_OF_CLIP = 1e9  # seconds: the end of a span that has none. A run folder is JSON, which has no infinity
 
 

@@ -1,16 +1,19 @@
-"""What the cells of a table mean."""
+"""What the cells of a table mean: texts, ids, times, lists of options, and the option that a cell names."""
 
 import ast
 import json
 import math
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import date
-from typing import Self
+from typing import Literal, Self
 
-from egoqa.harness.core.sample import id_text
+from egoqa.errors import BadCell
+from egoqa.harness.core.sample import LETTERS, id_text
+
+AnswerForm = Literal["letter", "text", "from-0", "from-1"]  # how a cell names an option
 
 _SPREADSHEET_ERROR = re.compile(r"#(?:N/A|NAME\?|REF!|VALUE!|DIV/0!|NUM!|NULL!|SPILL!)")
 _SECONDS = re.compile(r"(-?)((?:\d{1,9}:){0,2})(\d{1,12}(?:[.,]\d+)?(?:e[-+]?\d\d?)?) ?s?", re.ASCII)
@@ -19,10 +22,8 @@ _MADE_A_DATE = re.compile(rf"\d\d?-{_MONTH}|{_MONTH}-\d\d")
 _ARRAY = re.compile(r"^array\((\[.*\])(?:,\s*dtype=.*)?\)$", re.DOTALL)
 _PYTHON_TEXT = re.compile(r"""np\.str_|('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")(\s+(?=['"]))?""")
 _MAYBE_THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
-
-
-class BadCell(Exception):
-    """The message says what is wrong, and the caller adds the file and the row."""
+_LABELLED = re.compile(r"\(?([A-Za-z])(?:\s?[.:)](?:\s+(.*))?)?", re.DOTALL)
+_WHOLE_NUMBER = re.compile(r"(-?\d{1,9})(?:\.00?)?", re.ASCII)
 
 
 class Formatted(str):
@@ -120,3 +121,49 @@ def as_seconds(value: object, marks: set[str]) -> float | None:
         minutes = 60 * minutes + int(part)
     seconds = 60 * minutes + float(found[3].replace(",", "."))
     return -seconds if found[1] and seconds else seconds
+
+
+def split_label(text: str) -> tuple[str | None, str]:
+    """The letter and the rest of "B: a knife", "(b)" or "B". "C is cooking" has no letter."""
+    found = _LABELLED.fullmatch(text)
+    return (found[1].upper(), found[2] or "") if found else (None, text)
+
+
+def without_labels(options: Sequence[str]) -> tuple[str, ...]:
+    """The options without their letters, if each has its own in front of a text."""
+    parts = [split_label(option) for option in options]
+    labelled = all(letter == own and rest for (letter, rest), own in zip(parts, LETTERS, strict=False))
+    return tuple(rest for _, rest in parts) if labelled else tuple(options)
+
+
+def listed_options(value: object) -> list[str]:
+    """From one cell that has them all: a list, or an object with the keys A, B and so on."""
+    listed = as_literal(value)
+    if isinstance(listed, dict) and sorted(str(key).upper() for key in listed) == list(LETTERS[: len(listed)]):
+        listed = [listed[key] for key in sorted(listed, key=str.upper)]
+    if not isinstance(listed, list | tuple):
+        raise BadCell(f'it must be a list such as ["a whisk", "a knife"], not {value!r:.40}')
+    return [as_text(option) for option in listed]
+
+
+def whole_number(text: str) -> int | None:
+    found = _WHOLE_NUMBER.fullmatch(text)
+    return int(found[1]) if found else None
+
+
+def named_by(text: str, options: Sequence[str], form: AnswerForm) -> list[str]:
+    """The letters of the options that the text names in this form. There are several where options repeat."""
+    lettered = dict(zip(LETTERS, options, strict=False))
+    if form == "text":
+        exact = [letter for letter, option in lettered.items() if option == text]
+        return exact or [letter for letter, option in lettered.items() if _plain(option) == _plain(text)]
+    if form == "letter":
+        letter, rest = split_label(text)
+        return [letter] if letter in lettered and (not rest or _plain(rest) == _plain(lettered[letter])) else []
+    number, first = whole_number(text), 1 if form == "from-1" else 0
+    return [letter for position, letter in enumerate(lettered, first) if position == number]
+
+
+def _plain(text: str) -> str:
+    number = whole_number(text)
+    return folded(text) if number is None else str(number)

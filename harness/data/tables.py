@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 from egoqa.errors import EgoqaError, InputError
 from egoqa.harness.core.files import decode, read_bytes, read_json
-from egoqa.harness.data.cells import column_name, is_blank
-from egoqa.harness.data.choices import whole_number
+from egoqa.harness.core.sample import LETTERS
+from egoqa.harness.data.cells import column_name, is_blank, whole_number
 
 GRIDS = (".csv", ".tsv", ".xlsx")
 SUFFIXES = (*GRIDS, ".json", ".jsonl")
@@ -20,6 +20,8 @@ SUFFIXES = (*GRIDS, ".json", ".jsonl")
 _TITLE_ROWS = 30  # the header is among this many rows
 _SEPARATORS = "\t;,|"  # where a header has several, the first of these wins, since names can have commas
 _SNIFFED = 1000  # characters of the header line
+_LETTERED = re.compile(r"(?:(?:option|choice)_?)?([a-z])")
+_LAST_LIKELY_OPTION = "H"  # columns such as x and y are something else
 _NUMBER = re.compile(r"-?\d+(?:[.,]\d+)?(?:e[-+]?\d+)?")
 
 
@@ -27,7 +29,7 @@ class NoHeader(EgoqaError):
     """No row names the columns that the caller looks for."""
 
 
-class Row(NamedTuple):
+class DataRow(NamedTuple):
     place: str  # for messages, as in "row 7"
     cells: dict[str, Any]  # by `column_name`
     key: str | None = None  # in a JSON object of rows, the name that it stands under
@@ -37,7 +39,7 @@ class Row(NamedTuple):
 class DataTable:
     name: str  # of the file, for messages
     columns: list[str]
-    rows: list[Row] = field(repr=False)
+    rows: list[DataRow] = field(repr=False)
     decimal_mark: str = "."  # the one that goes with the file's separator
 
 
@@ -68,8 +70,21 @@ def from_json(content: Any, name: str) -> DataTable:
     for place, row, key in entries:
         if not isinstance(row, dict):
             raise EgoqaError(f"{name}: {place}: expected an object with named columns")
-        rows.append(Row(place, _named(_names(row, f"{name}: {place}"), row.values()), key))
+        rows.append(DataRow(place, _named(_names(row, f"{name}: {place}"), row.values()), key))
     return DataTable(name, list(dict.fromkeys(column for row in rows for column in row.cells)), rows)
+
+
+def lettered_columns(columns: Sequence[str], file: str) -> list[str]:
+    """A, B and so on, also as `Option A`."""
+    options: list[str] = []
+    for letter, name in sorted((found[1].upper(), name) for name in columns if (found := _LETTERED.fullmatch(name))):
+        if LETTERS.index(letter) == len(options):
+            options.append(name)
+        elif LETTERS.index(letter) < len(options):
+            raise EgoqaError(f"{file}: both {options[-1]} and {name} could hold option {letter}; rename one")
+        elif letter <= _LAST_LIKELY_OPTION:
+            raise EgoqaError(f"{file}: it has a column for option {letter}, but none for {LETTERS[len(options)]}")
+    return options
 
 
 def is_measurement(table: DataTable, column: str) -> bool:
@@ -144,7 +159,7 @@ def _from_grid(records: Iterator[tuple[str, Sequence[object]]], name: str, decim
         elif len(cells) < named:
             advice = "keep the separators of empty cells"
         else:
-            rows.append(Row(place, _named(columns, cells)))
+            rows.append(DataRow(place, _named(columns, cells)))
             continue
         problems.append(f"{name}: {place}: it has {len(cells)} cells for {len(columns)} columns; {advice}")
     if problems:

@@ -14,7 +14,7 @@ import re
 from collections.abc import Sequence
 
 from egoqa.harness.parsing.english import matcher
-from egoqa.harness.parsing.options import Options
+from egoqa.harness.parsing.options import OptionTexts
 from egoqa.harness.parsing.tokens import HYPHEN, Token, at, between, tokenize
 
 MARK = r"[%@#][A-Z?]+"
@@ -36,7 +36,7 @@ _REASON = r"(?![^.\n]{0,30}\b(?:may|might|perhaps|possibl|wait))(?:%. )?[a-z][^#
 
 
 def mark(text: str, options: Sequence[str], *, cut_off: bool) -> str:
-    tokens, known = tokenize(text.strip()), Options(options)
+    tokens, known = tokenize(text.strip()), OptionTexts(options)
     words = []
     index = 0
     while index < len(tokens):
@@ -62,7 +62,7 @@ def letters_named(marked: str) -> set[str]:
     return set(re.findall(r"[%@]([A-Z])", marked))
 
 
-def _wordat(tokens: list[Token], start: int, options: Options) -> tuple[str, int]:
+def _wordat(tokens: list[Token], start: int, options: OptionTexts) -> tuple[str, int]:
     """The mark or the plain word that begins here, and where it ends."""
     token = tokens[start]
     if len(token.text) > 1 and (token.key,) not in options.prefixes:
@@ -83,7 +83,7 @@ def _wordat(tokens: list[Token], start: int, options: Options) -> tuple[str, int
     return token.text.lower(), start + 1
 
 
-def _is_label(tokens: list[Token], index: int, options: Options) -> bool:
+def _is_label(tokens: list[Token], index: int, options: OptionTexts) -> bool:
     """Whether the token can be an option's letter."""
     text, previous, following = tokens[index].text, at(tokens, index - 1), at(tokens, index + 1)
     if not (len(text) == 1 and text.isascii() and text.isalpha()):
@@ -105,7 +105,7 @@ def _is_label(tokens: list[Token], index: int, options: Options) -> bool:
     return not following.is_word or bool(_AFTER_LETTER.match(after) or (text != "A" and re.match("[A-Z][a-z]", after)))
 
 
-def _may_go_on(word: str, rest: list[Token], options: Options) -> bool:
+def _may_go_on(word: str, rest: list[Token], options: OptionTexts) -> bool:
     """Whether a mark near the cut may be the start of something else: "battery" of "battery connector", "1", "A"."""
     if word.startswith("%"):
         return len(rest) == 1 and (rest[0].text.islower() or rest[0].text in {"A", "I", *options.names})

@@ -21,7 +21,7 @@ _OTHER_SENSE = re.compile(  # of a one-word option, which stands between < and >
 )
 
 
-class Options:
+class OptionTexts:
     """A question's options, each as a sequence of token keys."""
 
     def __init__(self, texts: Sequence[str]) -> None:

@@ -5,19 +5,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from egoqa.errors import EgoqaError, InputError
+from egoqa.errors import BadCell, EgoqaError, InputError
 from egoqa.harness.core.sample import LETTERS, Sample
 from egoqa.harness.core.settings import Settings
 from egoqa.harness.core.task import Source, Task, typed
-from egoqa.harness.data.cells import BadCell
-from egoqa.harness.data.choices import Form, named_by, split_label, whole_number
+from egoqa.harness.data.cells import AnswerForm, named_by, split_label, whole_number
 from egoqa.harness.data.predictions import Prediction, has_fixed_order, read_predictions
 from egoqa.harness.models.metrics import exact_match
 from egoqa.harness.parsing import parse_choice
 from egoqa.harness.runs.record import Record, unanswered
 from egoqa.harness.scoring.records import predicted
 
-_NUMBERS: dict[Form, str] = {
+_NUMBERS: dict[AnswerForm, str] = {
     "from-0": "options counted from 0",
     "from-1": "options counted from 1",
     "text": "the options' own text",
@@ -65,7 +64,7 @@ def prediction_records(
 
 def _meaning_of_numbers(
     path: Path, task: Task, found: Mapping[str, Prediction], everything: Sequence[Sample], asked: str | None
-) -> Form:
+) -> AnswerForm:
     """One meaning for the whole file. A few numbers among letters or texts are replies to counting questions."""
     if asked is not None:
         if task.open_ended:
@@ -78,7 +77,7 @@ def _meaning_of_numbers(
     if not numbers or len(numbers) <= sum(map(bool, others)):
         return "text"
     readings = {form: [named_by(text, options, form) for text, options in numbers] for form in _NUMBERS}
-    fitting: list[Form] = [form for form in readings if form != "text" and all(readings[form])]
+    fitting: list[AnswerForm] = [form for form in readings if form != "text" and all(readings[form])]
     if 2 * sum(map(bool, readings["text"])) > len(numbers):  # a model may well count to a number that is no option
         fitting.append("text")
     if usual := [form for form in fitting if form == task.option_numbers]:
@@ -93,7 +92,9 @@ def _meaning_of_numbers(
     )
 
 
-def _answer(task: Task, sample: Sample, prediction: Prediction, numbers: Form, order_is_known: bool) -> str | None:
+def _answer(
+    task: Task, sample: Sample, prediction: Prediction, numbers: AnswerForm, order_is_known: bool
+) -> str | None:
     """The letter in the dataset's order of the options, or an open question's text."""
     text = prediction.text
     if not text or text.startswith(_FAILED):
@@ -128,7 +129,7 @@ def _letters_of(option: str, options: Sequence[str]) -> list[str]:
     return named_by(option, options, "text") or [letter for letter, own in pairs if exact_match(own, option)]
 
 
-def _read(text: str, options: Sequence[str], numbers: Form = "text") -> str | None:
+def _read(text: str, options: Sequence[str], numbers: AnswerForm = "text") -> str | None:
     if whole_number(text) is not None and numbers != "text":
         return _only(named_by(text, options, numbers))
     if len(text) == 1 and (letter := _only(named_by(text, options, "letter"))):
@@ -137,7 +138,7 @@ def _read(text: str, options: Sequence[str], numbers: Form = "text") -> str | No
     return _only(named_by(text, options, "text")) or parse_choice(text, options)
 
 
-def _by_text_alone(text: str, options: Sequence[str], numbers: Form) -> str | None:
+def _by_text_alone(text: str, options: Sequence[str], numbers: AnswerForm) -> str | None:
     """Where the other system's order is unknown, a reading that depends on the order would be a guess."""
     if numbers == "text":
         for candidate in (text, split_label(text)[1]):

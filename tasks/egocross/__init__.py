@@ -9,7 +9,7 @@ from egoqa.errors import EgoqaError
 from egoqa.harness.core.sample import Sample
 from egoqa.harness.core.task import Protocol, Source, Task
 from egoqa.harness.runs.record import Run
-from egoqa.tasks.egocross import download, prompts, questions, submission, taxonomy
+from egoqa.tasks.egocross import locations, prompts, questions, submission, taxonomy
 
 
 class EgoCross(Task):
@@ -35,7 +35,7 @@ class EgoCross(Task):
         return taxonomy.type_from_wording(question)
 
     def download(self, folder: Path) -> None:
-        download.download(folder)
+        locations.download(folder)
 
     def submit(self, run: Run, template: Path | None, out: Path, allow_missing: bool, filler: str | None) -> list[str]:
         if not template:

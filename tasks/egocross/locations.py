@@ -1,10 +1,11 @@
-"""Finding EgoCross's files wherever people keep them."""
+"""Fetching EgoCross's files, and finding them wherever people keep them."""
 
 import os
 from collections.abc import Sequence
 from pathlib import Path
 
 from egoqa.errors import EgoqaError, NotFound
+from egoqa.harness.core.files import folder_of, names_in
 from egoqa.harness.core.task import Source
 
 QUESTIONS = "egocross_testbed_imgs"
@@ -12,6 +13,25 @@ ANSWERS = "egocross_testbed_answers"
 _TESTBED = "egocross_testbed"
 _SUPPORT = "EgoCross_support_set"
 _FRAME_DEPTH = 6  # <Dataset>/generated/<video>/frames/<question>/<frame>, and frames/<Dataset>/... in the support set
+
+REPOSITORY = "myuniverse/EgoCross"
+ACCESS = f"""EgoCross is gated. To get it:
+  1. Request access at https://huggingface.co/datasets/{REPOSITORY}
+  2. Once it is granted, run `hf auth login` or set HF_TOKEN
+  3. Run this command again; it continues where it stopped"""
+
+
+def download(folder: Path) -> None:
+    import httpx2
+    from huggingface_hub import HfApi, snapshot_download
+
+    try:
+        # Asked first, because `snapshot_download` takes any existing folder for a finished download if the hub is down.
+        commit = HfApi().dataset_info(REPOSITORY).sha
+        snapshot_download(REPOSITORY, repo_type="dataset", revision=commit, local_dir=folder)
+    except (OSError, httpx2.HTTPError) as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise EgoqaError(f"cannot download {REPOSITORY} to {folder}: {cause}\n{ACCESS}") from None
 
 
 def test_files(data: Path) -> tuple[Path, Path | None]:
@@ -32,7 +52,7 @@ def support_files(source: Source) -> list[Path]:
     start = source.support or source.data
     if start.is_file() and (source.support or start.name.startswith("train")):
         return [start]
-    folder = (start if start.is_dir() else start.parent).resolve()
+    folder = folder_of(start).resolve()
     places = [[folder], [folder / _SUPPORT], _subfolders(folder)]
     if not source.support and (start.is_file() or _named(folder, QUESTIONS) or _named(folder, ANSWERS)):
         places.append([folder.parent / _SUPPORT])
@@ -68,7 +88,7 @@ def _support_in(folder: Path) -> list[Path]:
 
 
 def _subfolders(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.glob("[!.]*") if os.path.isdir(path))
+    return [folder / name for name in names_in(folder) if os.path.isdir(folder / name)]
 
 
 def _only(found: Sequence[Path], option: str) -> Path:

@@ -5,23 +5,31 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from egoqa.cache.keys import Json
+from egoqa.errors import BadCell
 from egoqa.harness.core.files import read_rows
 from egoqa.harness.core.sample import LETTERS, Frame, Sample, id_text
 from egoqa.harness.core.task import Source
-from egoqa.tasks.egocross.frame_times import frame_times
 from egoqa.tasks.egocross.locations import frame_path, support_files, test_files
 from egoqa.tasks.egocross.taxonomy import DOMAINS
 
 _OPTION = re.compile(r"\s*\(?([A-Za-z])\s?[.:)]\s*(\S.*)", re.DOTALL)
 _ANSWER = re.compile(r"\(?([A-Za-z])(?:[.:)].*)?", re.DOTALL)
 
-
-class _BadRow(Exception):
-    pass
+_USUAL_STEP = 2.0  # seconds between frames
+# Where a file's name holds its number in the source video: the seconds from one number to the next.
+_SECONDS_PER_NUMBER = {
+    "CholecTrack20": 1 / 25,
+    "EgoSurgery": 2.0,
+    "ENIGMA": 1 / 30,
+    "EgoPet": 1 / 25,
+    "ExtrameSportFPV": 1 / 25,
+}
+_NUMBER = re.compile(r"_(\d{1,9})\.\w+$")
 
 
 def read_test(source: Source, open_ended: bool) -> list[Sample]:
@@ -44,10 +52,10 @@ def read_test(source: Source, open_ended: bool) -> list[Sample]:
         try:
             # A question may have been reworded, but an answer that is plainly another's means that ids have shifted.
             if (theirs := _signature(rows.get(sample.id, row))) != _signature(row) and theirs in owners:
-                raise _BadRow(f"this row is about question {owners[theirs]} of the questions file")
+                raise BadCell(f"this row is about question {owners[theirs]} of the questions file")
             if keyed:
                 sample = _with_answer(sample, rows.get(sample.id), open_ended)
-        except _BadRow as error:
+        except BadCell as error:
             source.problems.append(f"{answers_path or path}: question {sample.id}: {error}")
         samples.append(replace(sample, options=()) if open_ended else sample)
     return samples
@@ -69,9 +77,9 @@ def _each_row(path: Path, source: Source, read: Callable[[Json], Any]) -> list[A
     for number, row in enumerate(read_rows(path), 1):
         try:
             if not isinstance(row, dict):
-                raise _BadRow("not a JSON object")
+                raise BadCell("not a JSON object")
             found.append(read(row))
-        except _BadRow as error:
+        except BadCell as error:
             where = f"question {row['id']}" if isinstance(row, dict) and "id" in row else f"row {number}"
             source.problems.append(f"{path}: {where}: {error}")
     return found
@@ -80,7 +88,7 @@ def _each_row(path: Path, source: Source, read: Callable[[Json], Any]) -> list[A
 def _test_sample(row: Json, path: Path, folder: str) -> Sample:
     dataset = _text(row, "dataset")
     if dataset not in DOMAINS:
-        raise _BadRow(f"unknown dataset {dataset!r}; expected one of {', '.join(DOMAINS)}")
+        raise BadCell(f"unknown dataset {dataset!r}; expected one of {', '.join(DOMAINS)}")
     written = _texts(row, "video_path")
     return Sample(
         _id(row),
@@ -97,9 +105,9 @@ def _test_sample(row: Json, path: Path, folder: str) -> Sample:
 
 def _with_answer(sample: Sample, row: Json | None, open_ended: bool) -> Sample:
     if row is None:
-        raise _BadRow("it has no row here")
+        raise BadCell("it has no row here")
     if "options" in row and _options(_texts(row, "options")) != sample.options:
-        raise _BadRow("its options differ from those in the questions file")
+        raise BadCell("its options differ from those in the questions file")
     answer = _letter(_text(row, "correct_option_letter"), sample.options)
     if open_ended:
         stated = "" if row.get("answer_text") is None else str(row["answer_text"]).strip()
@@ -112,22 +120,22 @@ def _with_answer(sample: Sample, row: Json | None, open_ended: bool) -> Sample:
 def _support_sample(row: Json, path: Path) -> Sample:
     turns = row.get("messages")
     if not isinstance(turns, list) or not all(isinstance(turn, dict) for turn in turns):
-        raise _BadRow("`messages` must be a list of turns")
+        raise BadCell("`messages` must be a list of turns")
     user, assistant = ([turn for turn in turns if turn.get("role") == role] for role in ("user", "assistant"))
     if len(user) != 1 or len(assistant) != 1:
-        raise _BadRow("`messages` must have one user turn and one assistant turn")
+        raise BadCell("`messages` must have one user turn and one assistant turn")
     text, written = _text(user[0], "content"), _texts(row, "images")
     if text.count("<image>") != len(written):
-        raise _BadRow(f"it has {text.count('<image>')} <image> marks for {len(written)} images")
+        raise BadCell(f"it has {text.count('<image>')} <image> marks for {len(written)} images")
     lines = [line.strip() for line in text.replace("<image>", "").split("\n") if line.strip()]
     starts = [n for n, line in enumerate(lines) if n and (found := _OPTION.match(line)) and found[1] in "Aa"]
     if not starts:
-        raise _BadRow("no options follow the question")
+        raise BadCell("no options follow the question")
     options = _options(lines[starts[-1] :])
     dataset = next((name for name in reversed(written[0].replace("\\", "/").split("/")) if name in DOMAINS), "")
     domain = _text(row, "domain").lower() if row.get("domain") or not dataset else DOMAINS[dataset]
     if domain not in DOMAINS.values():
-        raise _BadRow(f"unknown domain {domain!r}; expected one of {', '.join(dict.fromkeys(DOMAINS.values()))}")
+        raise BadCell(f"unknown domain {domain!r}; expected one of {', '.join(dict.fromkeys(DOMAINS.values()))}")
     return Sample(
         "",
         "\n".join(lines[: starts[-1]]),
@@ -143,6 +151,20 @@ def _support_sample(row: Json, path: Path) -> Sample:
 def _frames(dataset: str, written: Sequence[str], folder: str, support: bool) -> tuple[Frame, ...]:
     paths = [frame_path(path, folder) for path in written]
     return tuple(map(Frame, paths, frame_times(dataset, paths, support)))
+
+
+def frame_times(dataset: str, paths: Sequence[str], support: bool) -> list[float]:
+    """Seconds from the first frame. These rules fit the spans that questions state; the dataset card's rates do not."""
+    in_order = [position * _USUAL_STEP for position in range(len(paths))]
+    first = _NUMBER.search(paths[0]) if paths else None
+    # frame_00000, frame_00001, ... count the question's own frames, not the source's.
+    counted = first is not None and len(first[1]) == 5 and first[1].startswith("0")
+    if counted or dataset not in (_SECONDS_PER_NUMBER if support else ("CholecTrack20", "EgoSurgery")):
+        return in_order
+    numbers = [int(found[1]) for path in paths if (found := _NUMBER.search(path))]
+    if len(numbers) < len(paths) or any(later < earlier for earlier, later in pairwise(numbers)):
+        return in_order
+    return [round((number - numbers[0]) * _SECONDS_PER_NUMBER[dataset], 3) for number in numbers]
 
 
 def _source_video(dataset: str, frame: str) -> str:
@@ -161,30 +183,30 @@ def _signature(row: Json) -> tuple[str, ...]:
 def _options(written: Sequence[str]) -> tuple[str, ...]:
     found = [_OPTION.match(option) for option in written]
     if "".join(match[1].upper() if match else "?" for match in found) != LETTERS[: len(found)]:
-        raise _BadRow("its options must read `A: text`, `B: text` and so on, in order")
+        raise BadCell("its options must read `A: text`, `B: text` and so on, in order")
     return tuple(match[2].strip() for match in found if match)
 
 
 def _letter(text: str, options: Sequence[str]) -> str:
     found = _ANSWER.fullmatch(text)
     if not found or found[1].upper() not in LETTERS[: len(options)]:
-        raise _BadRow(f"the answer {text!r} is not one of its options' letters")
+        raise BadCell(f"the answer {text!r} is not one of its options' letters")
     return found[1].upper()
 
 
 def _id(row: Json) -> str:
     if type(row.get("id")) not in (int, float, str) or not id_text(row["id"]):
-        raise _BadRow("`id` is missing, or is not a number or text")
+        raise BadCell("`id` is missing, or is not a number or text")
     return id_text(row["id"])
 
 
 def _text(row: Json, key: str) -> str:
     if not isinstance(value := row.get(key), str) or not value.strip():
-        raise _BadRow(f"`{key}` is missing, empty or not text")
+        raise BadCell(f"`{key}` is missing, empty or not text")
     return value.replace("\r\n", "\n").strip()
 
 
 def _texts(row: Json, key: str) -> list[str]:
     if not isinstance(value := row.get(key), list) or not value or not all(isinstance(item, str) for item in value):
-        raise _BadRow(f"`{key}` must be a list of texts, and not empty")
+        raise BadCell(f"`{key}` must be a list of texts, and not empty")
     return value

@@ -45,13 +45,9 @@ def write_submission(run: Run, template: Path, out: Path, allow_missing: bool, f
     filled = [row | {"answer": answers[name] or filler} for name, row in zip(ids, rows, strict=True)]
     if odd := [name for name, answer in answers.items() if answer not in (None, "A", "B", "C", "D")]:
         raise EgoqaError(f"the predictions for {listed(odd)} are not letters from A to D")
-    with replacing(out) as scratch:
-        with zipfile.ZipFile(scratch, "w") as archive:
-            # ZipInfo's fixed date makes the same run give the same bytes.
-            member = zipfile.ZipInfo(MEMBER)
-            member.external_attr = 0o644 << 16
-            archive.writestr(member, json.dumps(filled, indent=2), zipfile.ZIP_DEFLATED)
-        with zipfile.ZipFile(scratch) as archive:
-            if archive.namelist() != [MEMBER] or json.loads(archive.read(MEMBER)) != filled:
-                raise EgoqaError(f"{out}: the zip does not read back as it was written")
+    with replacing(out) as scratch, zipfile.ZipFile(scratch, "w") as archive:
+        # ZipInfo's fixed date makes the same run give the same bytes.
+        member = zipfile.ZipInfo(MEMBER)
+        member.external_attr = 0o644 << 16
+        archive.writestr(member, json.dumps(filled, indent=2), zipfile.ZIP_DEFLATED)
     return [name for name in ids if not answers[name]]

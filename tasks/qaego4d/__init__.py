@@ -6,16 +6,13 @@ from typing import ClassVar
 
 from egoqa.cache.keys import Json
 from egoqa.harness.core.sample import Sample
-from egoqa.harness.core.task import Source, Task
+from egoqa.harness.core.task import Protocol, Source, Task
 from egoqa.harness.report.table import Table
-from egoqa.tasks.qaego4d import paper
-from egoqa.tasks.qaego4d.cleaning import write_cleaned
+from egoqa.tasks.qaego4d.cleaning import cleaning_of, write_cleaned
 from egoqa.tasks.qaego4d.layout import SPLITS, find_split
-from egoqa.tasks.qaego4d.manifest import cleaning_of
 from egoqa.tasks.qaego4d.rows import question_key
-from egoqa.tasks.qaego4d.rules import mend_question
+from egoqa.tasks.qaego4d.rules import TYPES, mend_question, question_type
 from egoqa.tasks.qaego4d.samples import load_samples
-from egoqa.tasks.qaego4d.wording import TYPES, question_type
 
 _SYSTEM = "You answer questions about a video that was filmed from the asker's own point of view."
 _DEFAULTS = {"max_frames": 32, "resolution": 336, "support_size": 4}
@@ -24,6 +21,31 @@ _RECIPE = {
     "tune": "full", "learning_rate": 3e-6, "weight_decay": 0.0, "schedule": "cosine", "warmup_steps": 1000,
     "effective_batch": 128, "epochs": 3,
 }  # fmt: skip
+
+# The structure of the paper's prompts, in our own words.
+_CASE = "Question: {question}\nCorrect answer: {answer}\nPredicted answer: {prediction}"
+_VERDICT = 'Reply with one JSON object and nothing else: {{"pred": "yes" or "no", "score": an integer from 0 to 5}}'
+_LENIENCY = (
+    "Accept synonyms, paraphrases, a more general or more specific term, and a partial answer that keeps the core "
+    "meaning."
+)
+_GEMINI_JUDGE = (
+    f"These frames come from the video that a question is about. Look at them, and decide whether the predicted answer "
+    f"is right. {_LENIENCY}\n\n{_CASE}\n\n{_VERDICT}"
+)
+_PAPER_CLOSED = {"system": "", "question": "Question about the video: {question}\nOptions:\n{options}\n{reply_format}"}
+_PAPER_OPEN = {
+    "system": "",
+    "question": "Question about the video: {question}\nAnswer with a concise phrase, not a sentence.",
+    "judge_system": "You grade answers to questions about a video. Compare the meaning of the predicted answer with "
+    f"that of the correct one, with the video's frames as context. {_LENIENCY}",
+    "judge": f"{_CASE}\n\n{_VERDICT}",
+    "judge_system.gemini": "",
+    "judge_system.vertex": "",
+    "judge.gemini": _GEMINI_JUDGE,
+    "judge.vertex": _GEMINI_JUDGE,
+}
+_USES = ("local", "hosted", "training")
 
 
 class QaEgo4D(Task):
@@ -59,7 +81,7 @@ class CloseQA(QaEgo4D):
     summary = "QaEgo4D CloseQA: four options, long video, five shuffles"
     defaults: ClassVar[Json] = _DEFAULTS | {"shuffles": 5}
     recipe: ClassVar[Json] = _RECIPE | {"partner": "qaego4d-open"}
-    paper = paper.CLOSED
+    paper = dict.fromkeys(_USES, Protocol(_PAPER_CLOSED))
     templates: ClassVar[Mapping[str, str]] = {
         "system": _SYSTEM,
         "question": "{question}\n{options}\n{reply_format}",
@@ -75,7 +97,7 @@ class OpenQA(QaEgo4D):
     judge_frames = 32
     defaults: ClassVar[Json] = _DEFAULTS
     recipe: ClassVar[Json] = _RECIPE | {"partner": "qaego4d-close"}
-    paper = paper.OPEN
+    paper = dict.fromkeys(_USES, Protocol(_PAPER_OPEN))
     templates: ClassVar[Mapping[str, str]] = {
         "system": _SYSTEM,
         "question": "{question}\nAnswer with one short phrase.",

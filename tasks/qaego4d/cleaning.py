@@ -8,15 +8,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from msgspec import Struct, ValidationError, convert, to_builtins
+
 from egoqa.cache.keys import digest
 from egoqa.errors import EgoqaError, InputError
-from egoqa.harness.core.files import read_rows, write_text
+from egoqa.harness.core.files import read_rows, read_table, write_text
 from egoqa.harness.report.table import Cell, Table, count
-from egoqa.tasks.qaego4d.layout import SPLITS, AnnotationFile, annotation_files
-from egoqa.tasks.qaego4d.manifest import MANIFEST, Cleaned, cleaning_of, read_manifest, write_manifest
-from egoqa.tasks.qaego4d.rows import Row, choices_key, parse_rows, question_key
-from egoqa.tasks.qaego4d.rules import ANSWER_RULES, mend_question, misfit
-from egoqa.tasks.qaego4d.wording import question_type
+from egoqa.tasks.qaego4d.layout import MANIFEST, SPLITS, AnnotationFile, annotation_files
+from egoqa.tasks.qaego4d.rows import Annotation, choices_key, parse_rows, question_key
+from egoqa.tasks.qaego4d.rules import ANSWER_RULES, mend_question, misfit, question_type
 
 PAPER = {"train": (10_746, 10_406), "val": (1_911, 1_880), "test": (1_850, 1_826)}
 """Rows before and after the authors' cleaning."""
@@ -33,7 +33,29 @@ class Change(NamedTuple):
     after: str | None
 
 
-def clean_rows(rows: Sequence[Row]) -> tuple[list[Row], list[Change]]:
+class Cleaned(Struct):
+    """What the manifest says of a file that the cleaning wrote."""
+
+    content: str  # the digest of the rows as they were written
+    dropped: list[str]  # ids
+
+
+def _read_manifest(folder: Path) -> dict[str, Cleaned]:
+    if not (path := folder / MANIFEST).is_file():
+        return {}
+    try:
+        return convert(read_table(path), dict[str, Cleaned])
+    except ValidationError:
+        raise EgoqaError(f"{path}: not written by `egoqa data clean`; move it away") from None
+
+
+def cleaning_of(path: Path) -> Cleaned | None:
+    """None for any other file, also one that has since taken a cleaned one's name."""
+    found = _read_manifest(path.parent).get(path.name)
+    return found if found and found.content == digest(read_rows(path)) else None
+
+
+def clean_rows(rows: Sequence[Annotation]) -> tuple[list[Annotation], list[Change]]:
     kept, changes = [], []
     for row in rows:
         edits = []
@@ -74,12 +96,13 @@ def write_cleaned(data: Path, out: Path) -> Table:
         raise InputError(problems)
 
     lines: list[list[str | Cell]] = []
-    log, manifest = [], read_manifest(out)
+    log, manifest = [], _read_manifest(out)
     for file, rows in parsed.items():
         kept, changes = clean_rows(rows)
         entries = _rewritten(contents[file], rows, kept)
         manifest[file.path.name] = Cleaned(digest(entries), dropped(changes))
-        write_manifest(out, manifest)  # first, so that a cleaned file never passes for an original
+        # First, so that a cleaned file never passes for an original.
+        write_text(out / MANIFEST, json.dumps(to_builtins(manifest), indent=1) + "\n")
         _write(out / file.path.name, entries)
         log += [{"file": file.path.name, **change._asdict()} for change in changes]
         edited = len({change.id for change in changes if change.after is not None})
@@ -123,7 +146,7 @@ def _check_targets(files: Sequence[AnnotationFile], data: Path, out: Path) -> No
             raise EgoqaError(f"{target}: already exists; write the cleaned files to another folder")
 
 
-def _rewritten(entries: list[Any], rows: Sequence[Row], kept: Sequence[Row]) -> list[Any]:
+def _rewritten(entries: list[Any], rows: Sequence[Annotation], kept: Sequence[Annotation]) -> list[Any]:
     """The file's own objects, with only the changed fields replaced."""
     originals = {row.id: row for row in rows}
     cleaned = {}

@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from egoqa.errors import EgoqaError, NoSplit
+from egoqa.harness.core.files import folder_of, names_in
 from egoqa.harness.core.task import Source
-from egoqa.tasks.qaego4d.manifest import MANIFEST
 
 SPLITS = ("test", "val", "train")
+MANIFEST = "cleaning.json"  # says which files of its folder the cleaning wrote
 
 _FORMS = {
     "original": re.compile(r"annotations\.(train|val|test)\.jsonl?"),
@@ -45,7 +46,7 @@ def annotation_files(data: Path) -> list[AnnotationFile]:
         raise EgoqaError(f"{data}: no such file or folder")
     folders = [data]
     for _ in range(_DEPTH + 1):
-        entries = [entry for folder in folders for entry in _listing(folder)]
+        entries = [folder / name for folder in folders for name in names_in(folder)]
         if found := [file for file in map(_described, entries) if file.form]:
             return found
         # Cleaned files are used only when they are named, or they could hide originals that lie deeper.
@@ -82,12 +83,12 @@ def find_split(source: Source, split: str, closed: bool) -> AnnotationFile:
     return found[0]
 
 
-class Clips:
+class Ego4DClips:
     """Finds the clips of one annotation file. No row can name a file outside the folders that the user gave."""
 
     def __init__(self, source: Source, file: AnnotationFile) -> None:
         given = [file.path, *([source.support] if source.support and file.split == "train" else []), source.data]
-        self._roots = list(dict.fromkeys(_folder(path) for path in given))
+        self._roots = list(dict.fromkeys(Path(os.path.abspath(folder_of(path))) for path in given))
         # Annotations often have a folder of their own, next to that of the clips.
         around = [*self._roots, *(root.parent for root in self._roots)]
         usual = [root / name for root in around for name in _CLIP_FOLDERS]
@@ -116,10 +117,6 @@ def plain_name(name: str) -> bool:
     return name != ".." and not re.search(r"[/\\:\x00-\x1f\ud800-\udfff]", name)
 
 
-def _folder(path: Path) -> Path:
-    return Path(os.path.abspath(path if os.path.isdir(path) else path.parent))
-
-
 def _described(path: Path, unnamed: str = "test") -> AnnotationFile:
     name = path.name.lower()
     for form, pattern in _FORMS.items():
@@ -127,10 +124,3 @@ def _described(path: Path, unnamed: str = "test") -> AnnotationFile:
             return AnnotationFile(path, found[1], form)
     words = set(_SPLIT_WORD.findall(name))
     return AnnotationFile(path, words.pop() if len(words) == 1 else unnamed, None)
-
-
-def _listing(folder: Path) -> list[Path]:
-    try:
-        return sorted(folder / name for name in os.listdir(folder) if not name.startswith("."))
-    except OSError:  # such as lost+found
-        return []

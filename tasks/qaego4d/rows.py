@@ -9,15 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from egoqa.cache.keys import Json, digest
+from egoqa.errors import BadCell
+from egoqa.harness.core.chat import Span
 from egoqa.tasks.qaego4d.layout import plain_name
 
 MOMENT_RATE = 30  # moments count thirtieths of a second, whatever the clip's own frame rate
 
-Window = tuple[float, float]
-
 
 @dataclass(frozen=True)
-class Row:
+class Annotation:
     id: str
     video_id: str
     parent: str  # the video that the clip was cut from, where the form names it
@@ -25,24 +25,20 @@ class Row:
     question: str
     answer: str
     choices: tuple[str, ...] | None  # as listed: the wrong answers, or all of ReKV's options
-    windows: tuple[Window, ...]
+    windows: tuple[Span, ...]
     repeat: bool = False  # an earlier row had the same id
     raw: Json = field(default_factory=dict, compare=False)  # the file's own object
 
 
-class _BadRow(Exception):
-    pass
-
-
-def parse_rows(entries: Sequence[Any], path: Path, problems: list[str], *, choices: bool = True) -> list[Row]:
+def parse_rows(entries: Sequence[Any], path: Path, problems: list[str], *, choices: bool = True) -> list[Annotation]:
     """Every sound row, in file order. Without `choices` the options are not read, so they cannot be at fault."""
-    rows: list[Row] = []
+    rows: list[Annotation] = []
     taken: set[str] = set()
     seen: Counter[str] = Counter()
     for label, clip, raw in _questions(entries):
         try:
             row = _row(clip, raw, choices)
-        except _BadRow as error:
+        except BadCell as error:
             problems.append(f"{path}: {label}: {error}")
             continue
         name = row.id
@@ -69,19 +65,19 @@ def _questions(entries: Sequence[Any]) -> Iterator[tuple[str, Any, Any]]:
             yield f"row {number}", entry, entry
 
 
-def _row(clip: Any, raw: Any, read_choices: bool) -> Row:
+def _row(clip: Any, raw: Any, read_choices: bool) -> Annotation:
     if not isinstance(raw, dict):
-        raise _BadRow("expected an object with video_id, question and answer")
+        raise BadCell("expected an object with video_id, question and answer")
     video_id = _text(clip.get("video_id"), "video_id")
     if not plain_name(video_id):
-        raise _BadRow(f"video_id must be a clip's name, not the path {video_id!r}")
+        raise BadCell(f"video_id must be a clip's name, not the path {video_id!r}")
     question, answer = _text(raw.get("question"), "question"), _text(raw.get("answer"), "answer")
     windows = _windows(raw)
     # Without an id of its own, a row is named by its content, so that reordering the file changes nothing.
     name = _optional(raw, "sample_id") or f"{video_id}_{digest([question_key(question), windows])[:8]}"
     parent, video_path = _optional(clip, "video_uid") or video_id, _optional(clip, "video_path")
     choices = _choices(raw, answer) if read_choices else None
-    return Row(name, video_id, parent, video_path, question, answer, choices, windows, raw=raw)
+    return Annotation(name, video_id, parent, video_path, question, answer, choices, windows, raw=raw)
 
 
 def choices_key(raw: Json) -> str:
@@ -93,20 +89,20 @@ def _choices(raw: Json, answer: str) -> tuple[str, ...] | None:
     if (listed := raw.get(key)) is None:
         return None
     if not isinstance(listed, list):
-        raise _BadRow(f"{key} must be a list")
+        raise BadCell(f"{key} must be a list")
     choices = tuple(_text(choice, f"an entry of {key}") for choice in listed)
     if key == "choices" and answer.casefold() not in map(str.casefold, choices):
-        raise _BadRow(f"the answer {answer!r} is not one of the choices")
+        raise BadCell(f"the answer {answer!r} is not one of the choices")
     return choices
 
 
-def _windows(raw: Json) -> tuple[Window, ...]:
+def _windows(raw: Json) -> tuple[Span, ...]:
     if (listed := raw.get("temporal_windows")) is None:
         pairs, rate, name = [[raw.get("moment_start_frame"), raw.get("moment_end_frame")]], MOMENT_RATE, "a moment"
     elif isinstance(listed, list) and all(isinstance(pair, list) and len(pair) == 2 for pair in listed):
         pairs, rate, name = listed, 1, "a time in temporal_windows"
     else:
-        raise _BadRow("temporal_windows must be a list of [start, end] pairs")
+        raise BadCell("temporal_windows must be a list of [start, end] pairs")
     numbers = [(_number(start, name), _number(end, name)) for start, end in pairs]
     return tuple((start / rate, end / rate) for start, end in numbers if start is not None and end is not None)
 
@@ -120,7 +116,7 @@ def _number(value: Any, name: str) -> float | None:
             return None if math.isnan(number) else number
     except (TypeError, ValueError, OverflowError):
         pass
-    raise _BadRow(f"{name} must be a number, not {value!r:.40}")
+    raise BadCell(f"{name} must be a number, not {value!r:.40}")
 
 
 def _optional(raw: Json, key: str) -> str:
@@ -131,7 +127,7 @@ def _text(value: Any, name: str) -> str:
     if type(value) is int or (type(value) is float and math.isfinite(value)):
         return str(int(value) if value == int(value) else value)
     if value is not None and not isinstance(value, str):
-        raise _BadRow(f"{name} must be text, not {value!r:.40}")
+        raise BadCell(f"{name} must be text, not {value!r:.40}")
     if not value or not value.strip():
-        raise _BadRow(f"{name} is missing or empty")
+        raise BadCell(f"{name} is missing or empty")
     return str(value).strip()

@@ -1,9 +1,10 @@
-"""The rules of QaEgo4Dv2, reconstructed from the paper's description. Where a rule is unsure, it leaves the row."""
+"""What a question asks for, and the rules of QaEgo4Dv2, reconstructed from the paper's description.
+
+Where a rule is unsure, it leaves the row.
+"""
 
 import re
 from collections.abc import Callable
-
-from egoqa.tasks.qaego4d.wording import question_type
 
 _NUMBERS = "zero one two three four five six seven eight nine ten eleven twelve".split()  # noqa: SIM905
 _NUMBER = rf"\d+|{'|'.join(_NUMBERS)}|(?:thir|four|fif|six|seven|eigh|nine)teen|twenty"
@@ -30,6 +31,28 @@ _LEAD_IN = re.compile(
 )
 # In "a few" and "a bit of glue" the "a" is part of an amount. In "a little stick" it is an article.
 _AMOUNT = re.compile(r"a (?:few|little bit|(?:lot|bit|couple|little) (?:of|more|while))\b|a (?:lot|bit|couple|little)$")
+
+TYPES = ("where", "what", "colour", "how many", "who", "yes/no", "other")
+
+_AUXILIARY = r"did|do|does|is|are|was|were|am|has|have|had|can|could|will|would|should"
+_THE = r"(?:['’]?s|\s+(?:is|are|was|were))?(?:\s+the)?"
+_PLACE = r"locations?|places?|rooms?"
+# The pattern that matches earliest in the question decides; at one position, the one listed first.
+_PATTERNS = {
+    "where": rf"\bwhere(?:s|abouts)?\b|^were\s+did\b|\b(?:what|which){_THE}\s+(?:{_PLACE})\b(?!\s+mat)",
+    "yes/no": rf"^(?:{_AUXILIARY})(?:n['’]?t)?\b",
+    "colour": rf"\b(?:what|which){_THE}(?:\s+(?:kind|type)\s+of)?\s+colou?r(?:s|ed)?\b",
+    "how many": rf"\bhow\s+many\b|\bwhat{_THE}\s+number\s+of\b",
+    "who": r"\bwho(?:m|se)?\b",
+    "what": r"\b(?:whats?|which)\b",
+    "other": r"^(?:why|how)\b|^when\s+(?:did|was|were|is)\b",
+}
+_ASKING = re.compile("|".join(f"({pattern})" for pattern in _PATTERNS.values()))
+
+
+def question_type(question: str) -> str:
+    found = _ASKING.search(question.lower().lstrip(" \t\n\"'“"))
+    return list(_PATTERNS)[found.lastindex - 1] if found and found.lastindex else "other"
 
 
 def mend_question(question: str) -> str:

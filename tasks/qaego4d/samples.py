@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from egoqa.cache.keys import digest
 from egoqa.errors import EgoqaError, NoSplit
 from egoqa.harness.core import limits
+from egoqa.harness.core.chat import Span
 from egoqa.harness.core.files import read_rows
 from egoqa.harness.core.plural import counted
 from egoqa.harness.core.sample import LETTERS, Clip, Sample
 from egoqa.harness.core.task import Source
-from egoqa.tasks.qaego4d.cleaning import clean_rows, counts_remark, dropped
-from egoqa.tasks.qaego4d.layout import Clips, find_split
-from egoqa.tasks.qaego4d.manifest import cleaning_of
-from egoqa.tasks.qaego4d.rows import Row, Window, parse_rows, question_key
-from egoqa.tasks.qaego4d.wording import question_type
+from egoqa.tasks.qaego4d.cleaning import clean_rows, cleaning_of, counts_remark, dropped
+from egoqa.tasks.qaego4d.layout import Ego4DClips, find_split
+from egoqa.tasks.qaego4d.rows import Annotation, parse_rows, question_key
+from egoqa.tasks.qaego4d.rules import question_type
 
 
 def load_samples(source: Source, split: str, closed: bool) -> list[Sample]:
@@ -34,7 +34,7 @@ def load_samples(source: Source, split: str, closed: bool) -> list[Sample]:
         source.dropped += gone
         source.remarks.append(counts_remark(file, len(rows) + len(gone), len(rows)))
 
-    clips, samples = Clips(source, file), []
+    clips, samples = Ego4DClips(source, file), []
     for row in rows:
         options = _options(row) if closed else ()
         if closed and not 2 <= len(options) <= limits.OPTIONS:
@@ -60,29 +60,29 @@ def load_samples(source: Source, split: str, closed: bool) -> list[Sample]:
     return samples
 
 
-def _options(row: Row) -> tuple[str, ...]:
+def _options(row: Annotation) -> tuple[str, ...]:
     """Each text once, in an order that owes nothing to the file's or to which of them is right."""
     texts = {text.casefold(): text for text in (row.answer, *sorted(row.choices or ()))[::-1]}
     question = question_key(row.question)
     return tuple(texts[key] for key in sorted(texts, key=lambda key: digest([question, key])))
 
 
-def _interval(row: Row) -> Window | None:
+def _interval(row: Annotation) -> Span | None:
     if not row.windows or _backwards(row):
         return None
     return min(start for start, _ in row.windows), max(end for _, end in row.windows)
 
 
-def _backwards(row: Row) -> bool:
+def _backwards(row: Annotation) -> bool:
     return any(start > end for start, end in row.windows)
 
 
-def _repeats_an_option(row: Row) -> bool:
+def _repeats_an_option(row: Annotation) -> bool:
     listed = (row.choices or ()) if row.raw.get("choices") else (row.answer, *(row.choices or ()))
     return len({text.casefold() for text in listed}) < len(listed)
 
 
-def _oddities(rows: Sequence[Row]) -> list[str]:
+def _oddities(rows: Sequence[Annotation]) -> list[str]:
     """What real files have in a few rows: worth a line, but no reason to refuse the rest."""
     found = {
         "no interval, so no oracle or without-oracle frames": [row for row in rows if not row.windows],

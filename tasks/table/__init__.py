@@ -9,8 +9,7 @@ from egoqa.errors import EgoqaError
 from egoqa.harness.core.sample import Sample
 from egoqa.harness.core.task import Source, Task
 from egoqa.tasks.table.clips import Clips
-from egoqa.tasks.table.columns import refuse_unread_options, roles_of, unread_columns
-from egoqa.tasks.table.layout import find_table
+from egoqa.tasks.table.layout import find_table, refuse_unread_options, roles_of, unread_columns
 from egoqa.tasks.table.rows import has_options, read_questions, read_samples
 
 OPEN_TEMPLATES = {

@@ -2,18 +2,19 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from egoqa.harness.core.sample import Clip, Frame
-from egoqa.harness.data.cells import BadCell
+from egoqa.errors import BadCell
+from egoqa.harness.core.chat import Span
+from egoqa.harness.core.files import names_in
+from egoqa.harness.core.sample import Clip, Frame, Sample
 from egoqa.harness.data.clip_names import bare_name, clip_key, is_image
 from egoqa.harness.media.inventory import overrun
-from egoqa.tasks.table.frame_folders import Listing, entries, frames_in
-from egoqa.tasks.table.layout import LAYOUT_FILE, Layout
-
-Span = tuple[float, float]
+from egoqa.tasks.table.frame_folders import FolderFrames, frames_in
+from egoqa.tasks.table.layout import LAYOUT_FILE, TableLayout
 
 _SUBFOLDERS = ("clips", "videos")
 _NAME_A_PATTERN = f'name the files to show in {LAYOUT_FILE}, as in `frames = "*-rgb.png"`, or `frames = "*"` for all'
@@ -51,12 +52,12 @@ class Clips:
         folder, name = os.path.split(place)
         if folder not in self._listings:
             self._listings[folder] = defaultdict(list)
-            for entry in entries(folder):
+            for entry in names_in(folder):
                 self._listings[folder][clip_key(entry)].append(os.path.join(folder, entry))
         return self._listings[folder].get(clip_key(name), [])
 
 
-class Media(NamedTuple):
+class FoundMedia(NamedTuple):
     """A sample's `frames` or `clip`."""
 
     frames: tuple[Frame, ...]
@@ -66,16 +67,16 @@ class Media(NamedTuple):
 
 
 def media_at(
-    paths: Sequence[str], layout: Layout | None = None, span: Span | None = None, evidence: Span | None = None
-) -> Media:
+    paths: Sequence[str], layout: TableLayout | None = None, span: Span | None = None, evidence: Span | None = None
+) -> FoundMedia:
     """From one video or animation, one folder of frames, or images. Raises `BadCell`."""
     pattern, fps = (layout.frames, layout.fps) if layout else (None, None)
-    listing = Listing(list(paths), [], None)
+    listing = FolderFrames(list(paths), [], None)
     if len(paths) == 1 and os.path.isdir(paths[0]):
         listing = frames_in(paths[0], pattern, _NAME_A_PATTERN if layout else "give a folder with one series")
     paths, unused, doubt = listing
     if len(paths) == 1 and _moves(paths[0]):
-        return Media((), Clip(paths[0], evidence, span=span), unused, doubt)
+        return FoundMedia((), Clip(paths[0], evidence, span=span), unused, doubt)
     if not all(map(is_image, paths)):
         raise BadCell("only images can be listed together as one clip")
     if evidence:
@@ -85,7 +86,32 @@ def media_at(
     rate = fps or 1.0
     shown = _within(paths, span, rate) if span else paths
     doubt = doubt or (overrun(span[1], len(paths) / rate, slack=1 / rate) if span else None)
-    return Media(tuple(Frame(path, number / rate) for number, path in enumerate(shown)), None, unused, doubt)
+    return FoundMedia(tuple(Frame(path, number / rate) for number, path in enumerate(shown)), None, unused, doubt)
+
+
+def with_one_name_per_video(samples: Sequence[Sample], paths: Mapping[str, str]) -> list[Sample]:
+    """However the rows spell a file or a source video, its questions are one cluster.
+
+    `paths` has the file or folder that each sample's `footage` means.
+    """
+    files = {name: _identity(path) for name, path in paths.items()}
+    sources = {files[sample.footage]: clip_key(sample.video) for sample in samples if sample.video != sample.footage}
+
+    def cluster(sample: Sample) -> str:
+        file = files[sample.footage]
+        return clip_key(sample.video) if sample.video != sample.footage else sources.get(file, file)
+
+    spellings = defaultdict(list)
+    for sample in samples:  # a source video's name before a clip's, and then the shortest
+        spellings[cluster(sample)].append((sample.video == sample.footage, len(sample.video), sample.video))
+    names = {key: min(found)[-1] for key, found in spellings.items()}
+    return [replace(sample, video=names[cluster(sample)]) for sample in samples]
+
+
+def _identity(path: str) -> str:
+    """A run without video has no file to go by, only the name."""
+    folder, name = os.path.split(real := os.path.realpath(path))
+    return real if os.path.exists(real) else os.path.join(folder, clip_key(name))
 
 
 def _within(paths: Sequence[str], span: Span, rate: float) -> list[str]:

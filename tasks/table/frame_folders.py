@@ -8,7 +8,8 @@ from fnmatch import fnmatchcase
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
-from egoqa.harness.data.cells import BadCell
+from egoqa.errors import BadCell
+from egoqa.harness.core.files import names_in
 from egoqa.harness.data.clip_names import MEDIA_SUFFIXES, bare_name, is_image
 
 _COUNTER, _DECIMAL = "[0-9]+", r"[0-9]+(?:\.[0-9]+)?"
@@ -16,22 +17,15 @@ _DOTTED = re.compile(r"([a-z]?)([0-9]+)\.([0-9]+)")
 _NUMBER = re.compile(f"([a-z]*){_DECIMAL}")
 
 
-class Listing(NamedTuple):
+class FolderFrames(NamedTuple):
     shown: list[str]  # the paths of the frames in order, or of the folder's one video
     unused: list[str]
     doubt: str | None  # why `shown` may be wrong, and so must not go to a model
 
 
-def entries(folder: str) -> list[str]:
-    try:
-        return sorted(name for name in os.listdir(folder) if not name.startswith("."))
-    except (OSError, ValueError):
-        return []
-
-
-def frames_in(folder: str, pattern: str | None, advice: str) -> Listing:
+def frames_in(folder: str, pattern: str | None, advice: str) -> FolderFrames:
     """`advice` says how to choose between two series. Raises `BadCell` if there is nothing to show."""
-    names, wanted = entries(folder), (pattern or "*").lower()
+    names, wanted = names_in(folder), (pattern or "*").lower()
     media = [name for name in names if name.lower().endswith(MEDIA_SUFFIXES) and fnmatchcase(name.lower(), wanted)]
     if not media:
         raise BadCell(f"the folder {folder} holds no images" + (f" that match {pattern}" if pattern else ""))
@@ -45,7 +39,7 @@ def frames_in(folder: str, pattern: str | None, advice: str) -> Listing:
         doubt = f"in the folder {folder}, either {one} or {other} could come first; give their numbers the same length"
     shown = [*filter(is_image, ordered or timed)] or media[:1]
     unused = sorted(set(names).difference(shown))
-    return Listing([os.path.join(folder, n) for n in shown], [os.path.join(folder, n) for n in unused], doubt)
+    return FolderFrames([os.path.join(folder, n) for n in shown], [os.path.join(folder, n) for n in unused], doubt)
 
 
 def _stem(name: str) -> str:

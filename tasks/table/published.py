@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from egoqa.errors import EgoqaError, NoSplit
+from egoqa.errors import BadCell, EgoqaError, NoSplit
+from egoqa.harness.core.chat import Span
 from egoqa.harness.core.sample import Clip, Sample
 from egoqa.harness.core.task import Source
-from egoqa.harness.data.cells import BadCell
 from egoqa.tasks.table.clips import Clips
 from egoqa.tasks.table.layout import find_file
 
@@ -33,7 +33,7 @@ def note_size(source: Source, path: Path, samples: Sequence[Sample], published: 
         )
 
 
-def cut_from(sample: Sample, clips: Clips, video: str, span: tuple[float, float]) -> Sample:
+def cut_from(sample: Sample, clips: Clips, video: str, span: Span) -> Sample:
     """The question with its source video. Where its own clip is missing, it takes that span of the whole video."""
     try:
         whole = None if clips.find(sample.footage) else clips.find(video)

@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from egoqa.cache.keys import digest
-from egoqa.errors import EgoqaError
+from egoqa.errors import BadCell, EgoqaError
+from egoqa.harness.core.chat import Span
 from egoqa.harness.core.plural import counted
 from egoqa.harness.core.sample import END_OF_CLIP, LETTERS, Sample
 from egoqa.harness.core.task import Source
 from egoqa.harness.data.cells import (
-    BadCell,
+    AnswerForm,
     as_answer,
     as_id,
     as_seconds,
@@ -22,20 +23,21 @@ from egoqa.harness.data.cells import (
     decimal_marks,
     folded,
     is_blank,
+    listed_options,
+    named_by,
     one_or_more,
+    whole_number,
+    without_labels,
 )
-from egoqa.harness.data.choices import Form, listed_options, named_by, whole_number, without_labels
 from egoqa.harness.data.clip_names import bare_name, public_name
-from egoqa.harness.data.tables import DataTable, NoHeader, Row, read_data_table
-from egoqa.tasks.table.clips import Clips, Span, media_at
-from egoqa.tasks.table.clusters import with_one_name_per_video
-from egoqa.tasks.table.columns import ADVICE, Roles, roles_of
-from egoqa.tasks.table.layout import LAYOUT_FILE, Columns, Layout
+from egoqa.harness.data.tables import DataRow, DataTable, NoHeader, read_data_table
+from egoqa.tasks.table.clips import Clips, media_at, with_one_name_per_video
+from egoqa.tasks.table.layout import ADVICE, LAYOUT_FILE, Columns, Roles, TableLayout, roles_of
 
 T = TypeVar("T")
 
 _TIMES = ("start", "end", "evidence_start", "evidence_end")
-_POSITIONS: tuple[Form, ...] = ("from-0", "from-1")
+_POSITIONS: tuple[AnswerForm, ...] = ("from-0", "from-1")
 
 
 def read_questions(path: Path, columns: Columns) -> DataTable:
@@ -53,12 +55,12 @@ def has_options(table: DataTable, columns: Columns) -> bool:
     return not all(is_blank(cell := row.cells.get(name)) or cell in ([], "[]") for row in table.rows for name in names)
 
 
-def read_samples(table: DataTable, layout: Layout, clips: Clips, source: Source, open_ended: bool) -> list[Sample]:
+def read_samples(table: DataTable, layout: TableLayout, clips: Clips, source: Source, open_ended: bool) -> list[Sample]:
     """The sound rows, in order. With `open_ended`, a row that has options is asked without them."""
     roles = roles_of(table, layout.columns)
     times = (row.cells.get(name) for row in table.rows for role in _TIMES for name in roles[role])
     reader = _RowReader(roles, layout, clips, decimal_marks(times) or {table.decimal_mark})
-    samples: dict[str, tuple[Row, Sample]] = {}
+    samples: dict[str, tuple[DataRow, Sample]] = {}
     for row in table.rows:
         try:
             sample = replace(reader.sample(row, open_ended), origin=table.name)
@@ -77,7 +79,7 @@ def read_samples(table: DataTable, layout: Layout, clips: Clips, source: Source,
 @dataclass(frozen=True)
 class _RowReader:
     roles: Roles
-    layout: Layout
+    layout: TableLayout
     clips: Clips
     decimal_marks: set[str]
     unused: set[str] = field(default_factory=set)  # the paths of other files in folders of frames
@@ -92,7 +94,7 @@ class _RowReader:
         if self.layout.frames and not any(map(os.path.isdir, self.files.values())):
             yield f"`frames` in {LAYOUT_FILE} is not used, as no clip of {table} is a folder."
 
-    def doubts_about_numbers(self, rows: Sequence[Row]) -> Iterator[str]:
+    def doubts_about_numbers(self, rows: Sequence[DataRow]) -> Iterator[str]:
         """Where options are counts, answers that were read as their texts may all be their positions instead."""
         given = [(row, text, self._options(row)) for row in rows for text in self._given(row)]
         for form in _POSITIONS:
@@ -104,7 +106,7 @@ class _RowReader:
                     if named_by(text, options, form) != named_by(text, options, "text")
                 )
 
-    def sample(self, row: Row, open_ended: bool) -> Sample:
+    def sample(self, row: DataRow, open_ended: bool) -> Sample:
         question, options = self._required(row, "question", as_text), self._options(row)
         if not options and not open_ended:
             raise BadCell("it has no options; keep open questions in a table of their own")
@@ -135,7 +137,7 @@ class _RowReader:
             other_answers=tuple(answers[1:]),
         )
 
-    def _cells(self, row: Row, role: str, read: Callable[[Any], T]) -> list[T]:
+    def _cells(self, row: DataRow, role: str, read: Callable[[Any], T]) -> list[T]:
         values = []
         for name in self.roles[role]:
             try:
@@ -144,18 +146,18 @@ class _RowReader:
                 raise BadCell(f"column {name}: {error}") from None
         return values
 
-    def _cell(self, row: Row, role: str, read: Callable[[Any], T]) -> T | None:
+    def _cell(self, row: DataRow, role: str, read: Callable[[Any], T]) -> T | None:
         return next(iter(self._cells(row, role, read)), None)
 
-    def _required(self, row: Row, role: str, read: Callable[[Any], T]) -> T:
+    def _required(self, row: DataRow, role: str, read: Callable[[Any], T]) -> T:
         if not (value := self._cell(row, role, read)):
             raise BadCell(f"column {self.roles[role][0]} is empty")
         return value
 
-    def _label(self, row: Row, role: str) -> str | None:
+    def _label(self, row: DataRow, role: str) -> str | None:
         return folded(self._cell(row, role, as_id) or "") or None
 
-    def _options(self, row: Row) -> tuple[str, ...]:
+    def _options(self, row: DataRow) -> tuple[str, ...]:
         if len(self.roles["options"]) == 1:
             options = self._cell(row, "options", lambda cell: [] if is_blank(cell) else listed_options(cell)) or []
         else:
@@ -170,7 +172,7 @@ class _RowReader:
             raise BadCell(f"option {LETTERS[options.index('')]} is empty, and a later one is not")
         return without_labels(options)
 
-    def _answers(self, row: Row, options: Sequence[str]) -> list[str]:
+    def _answers(self, row: DataRow, options: Sequence[str]) -> list[str]:
         """The right letter, or the references of an open question. None at all where the row is unlabelled."""
         answers = self._given(row)
         if options:
@@ -179,23 +181,23 @@ class _RowReader:
                 raise BadCell(f"it has the answers {' and '.join(answers)}; a question with options takes one")
         return list(dict.fromkeys(answers))
 
-    def _given(self, row: Row) -> list[str]:
+    def _given(self, row: DataRow) -> list[str]:
         cells = self._cells(row, "answer", lambda cell: [*map(as_answer, one_or_more(cell))])
         return [text for cell in cells for text in cell if text]
 
-    def _times(self, row: Row, *roles: str) -> list[float | None]:
+    def _times(self, row: DataRow, *roles: str) -> list[float | None]:
         times = [self._cell(row, role, partial(as_seconds, marks=self.decimal_marks)) for role in roles]
         if (start := times[0]) is not None and (end := times[1]) is not None and start > end:
             raise BadCell(f"{roles[1]} ({end:g} s) comes before {roles[0]} ({start:g} s)")
         return times
 
-    def _span(self, row: Row) -> Span | None:
+    def _span(self, row: DataRow) -> Span | None:
         start, end = self._times(row, "start", "end")
         if end is None:
             return (start, END_OF_CLIP) if start else None
         return start or 0.0, end
 
-    def _evidence(self, row: Row) -> Span | None:
+    def _evidence(self, row: DataRow) -> Span | None:
         start, end = self._times(row, "evidence_start", "evidence_end")
         if (start is None) != (end is None):
             raise BadCell("give both evidence_start and evidence_end, or neither")
@@ -209,8 +211,8 @@ def _id_from_content(clips: Sequence[str], span: Span | None, question: str, opt
     return f"{os.path.basename(names[0])}-{content[:8]}"
 
 
-def _letter(text: str, options: Sequence[str], form: Form | None) -> str:
-    forms: Sequence[Form] = [form] if form else ["letter", "text"]
+def _letter(text: str, options: Sequence[str], form: AnswerForm | None) -> str:
+    forms: Sequence[AnswerForm] = [form] if form else ["letter", "text"]
     letters = sorted({letter for each in forms for letter in named_by(text, options, each)})
     if len(letters) == 1:
         return letters[0]

@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from egoqa.errors import EgoqaError
-from egoqa.harness.data.cells import BadCell, as_seconds, as_text, decimal_marks
+from egoqa.errors import BadCell, EgoqaError
+from egoqa.harness.data.cells import as_seconds, as_text, decimal_marks
 from egoqa.harness.data.tables import read_data_table
 from kit.tables import write_csv, write_xlsx
 

@@ -16,7 +16,7 @@ from egoqa import api
 from egoqa.harness.data.splits import load_split
 from egoqa.harness.methods.classify import typed
 from egoqa.tasks.egocross import EgoCross
-from egoqa.tasks.egocross.frame_times import frame_times
+from egoqa.tasks.egocross.questions import frame_times
 from kit.commands import call, flags
 from kit.data import edit
 

@@ -10,7 +10,7 @@ from msgspec import convert
 from PIL import Image
 
 from egoqa import api
-from egoqa.tasks.table.layout import Layout
+from egoqa.tasks.table.layout import TableLayout
 from kit.docs import MODEL, ROOT, blocks, commands
 from kit.tables import write_european_csv
 from kit.videos import real_clip, write_video
@@ -38,7 +38,7 @@ def test_own_clips_reach_a_reflective_dialogue(follow, server):
 
 
 def test_the_layout_file_is_accepted():
-    assert convert(tomllib.loads(examples("toml")[0]), Layout).answers == "from-0"
+    assert convert(tomllib.loads(examples("toml")[0]), TableLayout).answers == "from-0"
 
 
 @pytest.mark.slow

@@ -8,7 +8,7 @@ from egoqa.errors import EgoqaError
 from egoqa.harness.core.task import Source
 from egoqa.tasks.qaego4d import CloseQA, OpenQA
 from egoqa.tasks.qaego4d.cleaning import clean_rows, write_cleaned
-from egoqa.tasks.qaego4d.rows import Row
+from egoqa.tasks.qaego4d.rows import Annotation
 from egoqa.tasks.qaego4d.rules import mend_question
 
 PAIRS = [
@@ -27,7 +27,7 @@ NESTED = [
 
 
 def cleaned(question, answer):
-    return clean_rows([Row("id", "c", "c", "", question, answer, None, ())])
+    return clean_rows([Annotation("id", "c", "c", "", question, answer, None, ())])
 
 
 @pytest.mark.parametrize(

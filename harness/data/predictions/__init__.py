@@ -1,22 +1,21 @@
 """Reading a predictions file from any source."""
 
 import io
-import re
 import zipfile
 import zlib
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from egoqa.errors import EgoqaError, InputError
+from egoqa.errors import BadCell, EgoqaError, InputError
 from egoqa.harness.core import limits
 from egoqa.harness.core.files import decode, parse_json_or_lines, read_bytes
 from egoqa.harness.core.sample import Sample
 from egoqa.harness.core.task import Source, Task
-from egoqa.harness.data.cells import BadCell, column_name, folded, is_blank
+from egoqa.harness.data.cells import column_name, is_blank
 from egoqa.harness.data.predictions.matching import IDS, match_rows
-from egoqa.harness.data.predictions.own_options import OwnOptions
-from egoqa.harness.data.tables import GRIDS, DataTable, Row, from_json, is_measurement, read_data_table
+from egoqa.harness.data.predictions.own_options import OwnOptions, refuse_reordered_options
+from egoqa.harness.data.tables import GRIDS, DataTable, from_json, is_measurement, read_data_table
 
 # `answer` comes last: files that have one of the others keep the reference in it.
 _PREDICTIONS = ("prediction", "pred_answer", "pred", "pred_choice", "answer")
@@ -25,8 +24,6 @@ _ASIDES = (
     *("dataset", "domain", "category", "primary_category", "type", "question_type", "video_id", "model", "method"),
     *("confidence", "reason", "reasoning", "rationale", "explanation", "note", "notes", "comment"),
 )
-_ORDER = re.compile("order|perm|shuffle")
-_MOST = 0.75  # of the rows
 
 
 class Prediction(NamedTuple):
@@ -65,49 +62,13 @@ def read_predictions(
         raise InputError(problems, more="")
     if unused := [name for name in table.columns if name not in {column, *matched.columns, *own.used}]:
         if has_fixed_order(task) and not own.used:
-            _refuse_unread_options(table, unused, matched.rows)
+            refuse_reordered_options(table, [name for name in unused if name not in ("answer", *_ASIDES)], matched.rows)
         source.remarks.append(f"These columns of {path.name} are not used: {', '.join(unused)}.")
     return found
 
 
 def has_fixed_order(task: Task) -> bool:
     return not task.defaults.get("shuffles")
-
-
-def _refuse_unread_options(table: DataTable, unused: Sequence[str], rows: Sequence[tuple[Sample, Row]]) -> None:
-    """Other cells may show that the options were shuffled, without saying which letter each one had."""
-    columns, listing, shuffled = [name for name in unused if name not in ("answer", *_ASIDES)], 0, []
-    for sample, row in rows:
-        cells = {name: folded(str(row.cells.get(name))) for name in columns}
-        text, options = " ".join(cells.values()), [*map(folded, sample.options)]
-        if columns and all(_end_of(option, text) for option in options):
-            listing += 1
-            if not _are_in_order(options, text):
-                shuffled.append((row, [name for name in columns if any(_end_of(o, cells[name]) for o in options)]))
-        for name in filter(_ORDER.search, columns):
-            if (order := re.findall(r"\d+", cells[name])) != sorted(order) and len({*order}) == len(options):
-                raise EgoqaError(f"{table.name}: {row.place}: {name} reorders the options; list them in `choices`")
-    # A reply that mentions all the options does so in few rows, and mostly in their order.
-    if listing >= _MOST * len(rows) and len(shuffled) > (1 - _MOST) * len(rows):
-        row, names = shuffled[0]
-        raise EgoqaError(
-            f"{table.name}: {row.place}: the options are in {', '.join(names)}, in another order than the dataset's; "
-            "if the predictions refer to it, list them in `choices`, or else remove that column"
-        )
-
-
-def _are_in_order(options: Sequence[str], text: str) -> bool:
-    end = 0
-    return all(end := _end_of(option, text, end) for option in options)
-
-
-def _end_of(option: str, text: str, start: int = 0) -> int:
-    """Where the option's first mention as whole words ends, or 0 if there is none."""
-    while (found := text.find(option, start)) >= 0:
-        start, end = found + 1, found + len(option)
-        if not (text[found - 1 : found].isalnum() or text[end : end + 1].isalnum()):
-            return end
-    return 0
 
 
 def _table(path: Path) -> DataTable:

@@ -6,15 +6,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from egoqa.errors import InputError
+from egoqa.errors import BadCell, InputError
 from egoqa.harness.core.plural import counted
 from egoqa.harness.core.sample import END_OF_CLIP, Sample, id_text
 from egoqa.harness.core.task import Source, Task
-from egoqa.harness.data.cells import BadCell, as_id, as_seconds, decimal_marks, folded, is_blank, one_or_more
-from egoqa.harness.data.choices import named_by
+from egoqa.harness.data.cells import as_id, as_seconds, decimal_marks, folded, is_blank, named_by, one_or_more
 from egoqa.harness.data.clip_names import clip_key, public_name
 from egoqa.harness.data.predictions.own_options import OwnOptions, are_alike
-from egoqa.harness.data.tables import DataTable, Row
+from egoqa.harness.data.tables import DataRow, DataTable
 
 IDS = ("id", "sample_id", "question_id", "q_uid")
 _CLIPS = ("clip", "clip_id", "clip_uid", "video_id", "video_name", "video", "video_uid", "video_path")
@@ -28,7 +27,7 @@ _ROUNDING = 1.0  # seconds; a time must be nearer than this
 @dataclass
 class Matched:
     columns: set[str]  # those that were read
-    rows: list[tuple[Sample, Row]] = field(default_factory=list)
+    rows: list[tuple[Sample, DataRow]] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
 
 
@@ -102,7 +101,7 @@ class _Matcher:
     def by_content(self, reference: str) -> Matched:
         """Where the cells fit several questions, the order of the rows decides, if it is the dataset's order."""
         matched = Matched(self._columns)
-        rows: defaultdict[tuple[str, ...], list[Row]] = defaultdict(list)
+        rows: defaultdict[tuple[str, ...], list[DataRow]] = defaultdict(list)
         for row in self._table.rows:
             try:
                 rows[tuple(sample.id for sample in self._fitting(row, reference))].append(row)
@@ -127,7 +126,7 @@ class _Matcher:
                 )
         return matched
 
-    def _contradicting(self, row: Row, sample: Sample) -> list[str]:
+    def _contradicting(self, row: DataRow, sample: Sample) -> list[str]:
         """Columns whose cells are about another question."""
         if clip := self._text(row, self.clip):
             about = self._about(clip)
@@ -142,7 +141,7 @@ class _Matcher:
                 return [column for column in self._times if not is_blank(row.cells.get(column))]
         return []
 
-    def _fitting(self, row: Row, reference: str) -> list[Sample]:
+    def _fitting(self, row: DataRow, reference: str) -> list[Sample]:
         about = self._about(self._text(row, self.clip))
         fitting = self._nearest(row, self._asking(self._text(row, self.question), [*about.values()]))
         if len(fitting) > 1:
@@ -162,7 +161,7 @@ class _Matcher:
             return [sample for sample in among if self._wordings[sample.id] == text]
         return [sample for sample in among if _holds(text, self._wordings[sample.id])]
 
-    def _nearest(self, row: Row, among: Sequence[Sample]) -> list[Sample]:
+    def _nearest(self, row: DataRow, among: Sequence[Sample]) -> list[Sample]:
         times = [as_seconds(row.cells.get(name), self._marks or {self._table.decimal_mark}) for name in self._times]
 
         def distance(sample: Sample) -> float:
@@ -172,7 +171,7 @@ class _Matcher:
         least = min(map(distance, among), default=0)
         return [sample for sample in among if distance(sample) == least < _ROUNDING]
 
-    def _lists_options_of(self, row: Row, sample: Sample) -> bool:
+    def _lists_options_of(self, row: DataRow, sample: Sample) -> bool:
         with suppress(BadCell):  # it is reported once the row has its question
             return are_alike(self._own.of(row, sample.options), sample.options)
         return False
@@ -180,7 +179,7 @@ class _Matcher:
     def _wording(self, question: str) -> str:
         return folded(self._task.canonical_question(question))
 
-    def _text(self, row: Row, column: str) -> str:
+    def _text(self, row: DataRow, column: str) -> str:
         try:
             return next(filter(None, map(as_id, one_or_more(row.cells.get(column)))), "")
         except BadCell as error:

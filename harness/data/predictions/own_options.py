@@ -3,15 +3,17 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from egoqa.harness.core.sample import LETTERS
-from egoqa.harness.data.cells import BadCell, as_text, folded, is_blank
-from egoqa.harness.data.choices import lettered_columns, listed_options, named_by, without_labels
-from egoqa.harness.data.tables import DataTable, Row, is_measurement
+from egoqa.errors import BadCell, EgoqaError
+from egoqa.harness.core.sample import LETTERS, Sample
+from egoqa.harness.data.cells import as_text, folded, is_blank, listed_options, named_by, without_labels
+from egoqa.harness.data.tables import DataRow, DataTable, is_measurement, lettered_columns
 
 _LISTS = re.compile(r"(?:shuffled_|answer_)?(?:options|choices|candidates)")
 _NUMBERED = re.compile(r"(?:a|opt|option|choice|candidate)?_?(\d\d?)")
 _PROMPTS = ("question", "question_text", "prompt", "input")
 _LABEL = re.compile(r"\b([A-Z])[.:)]")
+_ORDER = re.compile("order|perm|shuffle")
+_MOST = 0.75  # of the rows
 _SEPARATORS = ("\n", "|", "\t", ";", ",", None)
 
 
@@ -28,7 +30,7 @@ class OwnOptions:
         self._prompts = [name for name in free if name in _PROMPTS]
         self.used: set[str] = set()  # the columns that options were read from
 
-    def of(self, row: Row, options: Sequence[str]) -> tuple[str, ...]:
+    def of(self, row: DataRow, options: Sequence[str]) -> tuple[str, ...]:
         """None at all where the row lists none. `options` are the dataset's. Raises `BadCell`."""
         found: dict[tuple[str, ...], tuple[str, tuple[str, ...]]] = {}
         for names, listed in self._listings(row, options):
@@ -39,7 +41,7 @@ class OwnOptions:
             raise BadCell(f"{' and '.join(name for name, _ in found.values())} list the options differently; keep one")
         return next((listed for _, listed in found.values()), ())
 
-    def _listings(self, row: Row, options: Sequence[str]) -> Iterator[tuple[Sequence[str], tuple[str, ...]]]:
+    def _listings(self, row: DataRow, options: Sequence[str]) -> Iterator[tuple[Sequence[str], tuple[str, ...]]]:
         for names in self._series:
             listed = [as_text(row.cells.get(name)) for name in names]
             while listed and not listed[-1]:
@@ -82,3 +84,39 @@ def _after_letters(text: str, options: Sequence[str]) -> tuple[str, ...]:
             found[label[1]] = max(fitting, key=len)
     listed = tuple(found.get(letter, "") for letter in LETTERS[: len(options)])
     return listed if sorted(listed) == sorted(options) else ()
+
+
+def refuse_reordered_options(table: DataTable, columns: Sequence[str], rows: Sequence[tuple[Sample, DataRow]]) -> None:
+    """Other cells may show that the options were shuffled, without saying which letter each one had."""
+    listing, shuffled = 0, []
+    for sample, row in rows:
+        cells = {name: folded(str(row.cells.get(name))) for name in columns}
+        text, options = " ".join(cells.values()), [*map(folded, sample.options)]
+        if columns and all(_end_of(option, text) for option in options):
+            listing += 1
+            if not _are_in_order(options, text):
+                shuffled.append((row, [name for name in columns if any(_end_of(o, cells[name]) for o in options)]))
+        for name in filter(_ORDER.search, columns):
+            if (order := re.findall(r"\d+", cells[name])) != sorted(order) and len({*order}) == len(options):
+                raise EgoqaError(f"{table.name}: {row.place}: {name} reorders the options; list them in `choices`")
+    # A reply that mentions all the options does so in few rows, and mostly in their order.
+    if listing >= _MOST * len(rows) and len(shuffled) > (1 - _MOST) * len(rows):
+        row, names = shuffled[0]
+        raise EgoqaError(
+            f"{table.name}: {row.place}: the options are in {', '.join(names)}, in another order than the dataset's; "
+            "if the predictions refer to it, list them in `choices`, or else remove that column"
+        )
+
+
+def _are_in_order(options: Sequence[str], text: str) -> bool:
+    end = 0
+    return all(end := _end_of(option, text, end) for option in options)
+
+
+def _end_of(option: str, text: str, start: int = 0) -> int:
+    """Where the option's first mention as whole words ends, or 0 if there is none."""
+    while (found := text.find(option, start)) >= 0:
+        start, end = found + 1, found + len(option)
+        if not (text[found - 1 : found].isalnum() or text[end : end + 1].isalnum()):
+            return end
+    return 0

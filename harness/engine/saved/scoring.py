@@ -11,7 +11,7 @@ from egoqa.harness.core.files import user_path
 from egoqa.harness.core.sample import Sample
 from egoqa.harness.core.settings import Settings, changed_settings, flag
 from egoqa.harness.core.task import Source, Task
-from egoqa.harness.data.choices import whole_number
+from egoqa.harness.data.cells import whole_number
 from egoqa.harness.data.splits import is_clean, load_split, select, source_for, source_for_run
 from egoqa.harness.engine.baselines import learn_baselines
 from egoqa.harness.engine.dry_run import dry_run

@@ -5,7 +5,7 @@ import stat
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO
 
 import av
 from av.container import InputContainer
@@ -22,24 +22,18 @@ _STILLS = Disposition.attached_pic | Disposition.timed_thumbnails
 _MOST_STILLS = 4  # in a track that is not marked as stills
 _MOST_BOXES = 1_000_000
 
-
-class Stamp(NamedTuple):
-    """Changes whenever the file does."""
-
-    inode: int
-    size: int
-    modified: int
-    changed: int
+Stamp = tuple[int, ...]
 
 
 def stamp_of(path: str) -> Stamp:
+    """Changes whenever the file does."""
     try:
         info = os.stat(path)
     except (OSError, ValueError) as error:
         raise EgoqaError(f"{path}: {_cause(error)}") from None
     if not stat.S_ISREG(info.st_mode):  # opening a pipe would wait for ever
         raise EgoqaError(f"{path}: not a regular file")
-    return Stamp(info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns)
+    return info.st_size, info.st_ino, info.st_mtime_ns, info.st_ctime_ns
 
 
 @contextmanager
@@ -96,7 +90,7 @@ def _cause(error: Exception) -> str:
 
 def _format(path: str) -> str:
     """FFmpeg's name for the container. FFmpeg itself plays a cut-off file as a shorter one."""
-    size = stamp_of(path).size
+    size, *_ = stamp_of(path)
     with open(path, "rb") as file:
         head = file.read(256)
         if head.startswith(LFS_POINTER):

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from egoqa.api.loading import Trust, load_task, trusted_task
+from egoqa.api.loading import load_task, trusted_task
 from egoqa.api.notebook import Run
 from egoqa.errors import BadCell, EgoqaError
 from egoqa.harness.core.files import user_path
-from egoqa.harness.core.plugins import reporting_user_mistakes
+from egoqa.harness.core.plugins import Trust, reporting_user_mistakes
 from egoqa.harness.core.plural import counted
 from egoqa.harness.core.sample import Sample
 from egoqa.harness.core.settings import Settings

@@ -7,13 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from egoqa.api.loading import Trust, task_for, task_if_trusted, trusted_task
+from egoqa.api.loading import task_for, task_if_trusted, trusted_task
 from egoqa.cache.database import database_in
 from egoqa.cache.frames import FrameStore
 from egoqa.cache.keys import Json
 from egoqa.errors import EgoqaError
 from egoqa.harness.core.files import AnyPath, user_path, write_text
-from egoqa.harness.core.plugins import reporting_user_mistakes
+from egoqa.harness.core.plugins import Trust, reporting_user_mistakes
 from egoqa.harness.core.settings import Settings
 from egoqa.harness.core.watcher import Watcher
 from egoqa.harness.data.splits import load_split, read_split, source_for, source_for_run

@@ -14,8 +14,6 @@ from egoqa.harness.methods.options import make_method
 from egoqa.harness.runs.record import Header
 from egoqa.tasks import TASKS
 
-__all__ = ["Trust", "load_task", "task_for", "task_if_trusted", "trusted_method", "trusted_task"]
-
 
 def load_task(name: str) -> Task:
     """A built-in or installed task by its name, or your own by `module:object`."""

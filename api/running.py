@@ -5,10 +5,10 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
-from egoqa.api.loading import Trust, task_for
+from egoqa.api.loading import task_for
 from egoqa.api.notebook import Run
 from egoqa.cache.keys import Json
-from egoqa.harness.core.plugins import reporting_user_mistakes
+from egoqa.harness.core.plugins import Trust, reporting_user_mistakes
 from egoqa.harness.core.settings import Settings
 from egoqa.harness.core.task import Task
 from egoqa.harness.core.watcher import Watcher

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from egoqa.api.loading import Trust, task_for, trusted_method, trusted_task
+from egoqa.api.loading import task_for, trusted_method, trusted_task
 from egoqa.api.notebook import Run
 from egoqa.harness.core.files import AnyPath, user_path
-from egoqa.harness.core.plugins import reporting_user_mistakes
+from egoqa.harness.core.plugins import Trust, reporting_user_mistakes
 from egoqa.harness.core.settings import Settings
 from egoqa.harness.core.watcher import Watcher
 from egoqa.harness.engine.models_in_use import ModelsInUse

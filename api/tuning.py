@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from egoqa.api.loading import Trust, trusted_method, trusted_task
+from egoqa.api.loading import trusted_method, trusted_task
 from egoqa.cache.keys import Json
 from egoqa.errors import EgoqaError
 from egoqa.harness.core.files import AnyPath, read_table, user_path, write_text
-from egoqa.harness.core.plugins import reporting_user_mistakes
+from egoqa.harness.core.plugins import Trust, reporting_user_mistakes
 from egoqa.harness.core.settings import Settings, changed_settings, flag
 from egoqa.harness.engine.resolving import idle_settings
 from egoqa.harness.engine.saved.rereading import read_today

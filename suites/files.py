@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 
+from msgspec import Struct, ValidationError, convert
+
 from egoqa.cache.keys import Json
 from egoqa.errors import EgoqaError
 from egoqa.harness.core.addresses import public_url, without_address
@@ -20,15 +22,15 @@ from egoqa.harness.train.recipe import SETTINGS
 
 TRAINED_WITH = ("task", *(name for name in SETTINGS if name not in ("out", "split", "domain", "type", "limit")))
 """What a training takes from its row, so that the model is trained on the prompts that it will see."""
-MOST_ROWS = 1000
+
+_MOST_ROWS = 1000
 _SHIPPED = Path(__file__).resolve().parent / "shipped"
 _FIELDS = {f.name: f for f in fields(Settings)}
 _PATHS = [name for name, about in _FIELDS.items() if about.metadata["metavar"] in ("DIR", "FILE", "RUN")]
-_TOP_KEYS = {"title", "source", "paper_table", "columns", "notes", "settings", "rows", "cited"}
-_ROW_KEYS = ("name", "train", "published", "note")
 _WHOLE_SUITE = ("out", "budget", "yes")
-METHOD_OPTION = "method_option."
+_METHOD_OPTION = "method_option."
 """Stands before the name of one of the method's options, while that is crossed like a setting."""
+_Published = dict[str, int | float | dict[str, int | float]]  # figures, or a task's name with its figures
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,31 @@ class Suite:
     cited: dict[str, dict[str, Json]] = field(default_factory=dict)  # rows that are not run: figures by name and task
 
 
+class _Entry(Struct):
+    """The keys of an entry of [[rows]] that are no settings."""
+
+    name: str | int | float | None = None
+    train: str | Json | None = None  # the name of a row that trains, or the options of `train`
+    published: _Published = {}
+    note: str = ""
+
+
+class _Cited(Struct, forbid_unknown_fields=True):
+    name: str | int | float
+    published: _Published
+
+
+class _SuiteFile(Struct):
+    title: str = ""
+    source: str = ""
+    paper_table: str = ""
+    columns: list[str] = []
+    notes: list[str] = []
+    settings: Json = {}
+    rows: list[_Entry] = []
+    cited: list[_Cited] = []
+
+
 def short_name(model: str) -> str:
     return model.rstrip("/").rpartition("/")[2]
 
@@ -98,51 +125,40 @@ def read_suite(name: str | os.PathLike[str]) -> Suite:
     table = read_table(path)
     try:
         return _suite(table, path)
-    except EgoqaError as error:
+    except (EgoqaError, ValidationError) as error:
         raise EgoqaError(f"{path}: {error}") from None
 
 
 def _suite(table: Json, path: Path) -> Suite:
-    if unknown := table.keys() - _TOP_KEYS:
+    if unknown := table.keys() - _SuiteFile.__struct_fields__:
         raise EgoqaError(f"unknown key {min(unknown)!r}; settings go under [settings] or [[rows]]")
-    rows: list[Row] = []
-    for entry in _entries(table, "rows") or [{}]:
-        rows += _expand(_table(table, "settings"), entry, path.parent, len(rows))
-    rows = with_names(rows)
-    return Suite(
-        path,
-        str(table.get("title", path.stem)),
-        [row if row.trained_as is None else _with_borrowed_training(row, rows) for row in rows],
-        source=str(table.get("source", "")),
-        paper_table=str(table.get("paper_table", "")),
-        columns=_texts(table, "columns"),
-        notes=_texts(table, "notes"),
-        cited=_cited(_entries(table, "cited"), rows),
-    )
+    table = table | {"rows": table.get("rows") or [{}]}
+    file, rows = convert(table, _SuiteFile), list[Row]()
+    for entry, keys in zip(file.rows, table["rows"], strict=True):
+        own = {key: value for key, value in keys.items() if key not in entry.__struct_fields__}
+        rows += _expand(_merged(file.settings, own), entry, path.parent, len(rows))
+    named = _with_names(rows)
+    rows = [row if row.trained_as is None else _with_borrowed_training(row, named) for row in named]
+    cited = _cited(file.cited, rows)
+    return Suite(path, file.title or path.stem, rows, file.source, file.paper_table, file.columns, file.notes, cited)
 
 
-def _expand(common: Json, entry: Json, folder: Path, so_far: int) -> Iterator[Row]:
-    """A row for each combination of the entry's lists."""
-    given = _merged(common, {key: value for key, value in entry.items() if key not in _ROW_KEYS})
+def _expand(given: Json, entry: _Entry, folder: Path, so_far: int) -> Iterator[Row]:
+    """A row for each combination of the lists among the entry's settings."""
     crossed = {key: value for key, value in given.items() if _is_crossed(key, value)}
-    if not 0 < math.prod(map(len, crossed.values())) <= MOST_ROWS - so_far:
-        raise EgoqaError(f"a list is empty, or the suite has more than {MOST_ROWS} rows")
-    if entry.get("published") and crossed.keys() - {"task", "seed"}:
+    if not 0 < math.prod(map(len, crossed.values())) <= _MOST_ROWS - so_far:
+        raise EgoqaError(f"a list is empty, or the suite has more than {_MOST_ROWS} rows")
+    if entry.published and crossed.keys() - {"task", "seed"}:
         raise EgoqaError("a row with published figures can cross only tasks and seeds")
-    lender = entry["train"] if isinstance(entry.get("train"), str) else None
-    training = {} if lender is not None else _anchored(_underscored(_table(entry, "train")), folder)
+    training = _anchored(_underscored(entry.train), folder) if isinstance(entry.train, dict) else None
+    trained_as = entry.train if isinstance(entry.train, str) else None
     for values in itertools.product(*crossed.values()):
         choice = dict(zip(crossed, values, strict=True))
-        settings = _checked(_anchored(_gathered(given | choice), folder), trains="train" in entry)
-        labels = [label(key, value) for key, value in choice.items() if key != "task"]
-        row = Row(
-            " ".join([str(entry["name"]), *labels]) if "name" in entry else "",
-            settings,
-            training if "train" in entry else None,
-            _published(entry, crossed.get("task", [settings["task"]]))[settings["task"]],
-            str(entry.get("note", "")),
-            trained_as=lender,
-        )
+        settings = _checked(_anchored(_gathered(given | choice), folder), trains=entry.train is not None)
+        labels = [_label(key, value) for key, value in choice.items() if key != "task"]
+        name = "" if entry.name is None else " ".join([str(entry.name), *labels])
+        published = _by_task(entry.published, crossed.get("task", [settings["task"]]))[settings["task"]]
+        row = Row(name, settings, training, published, entry.note, trained_as=trained_as)
         yield replace(row, published_models=(row.model, *row.judges))
 
 
@@ -150,8 +166,9 @@ def _merged(common: Json, own: Json) -> Json:
     """The suite's settings under the row's. Each of the method's options is a setting of its own, to be crossed."""
     merged: Json = {}
     for table in map(_underscored, (common, own)):
-        merged |= {key: value for key, value in table.items() if key != "method_option"}
-        merged |= {METHOD_OPTION + name: value for name, value in _table(table, "method_option").items()}
+        if not isinstance(options := table.pop("method_option", {}), dict):
+            raise EgoqaError("method_option must be a table")
+        merged |= table | {_METHOD_OPTION + name: value for name, value in options.items()}
     if misplaced := [key for key in _WHOLE_SUITE if key in merged]:
         raise EgoqaError(f"{misplaced[0]} is for the whole suite; give it on the command line")
     return merged
@@ -159,8 +176,8 @@ def _merged(common: Json, own: Json) -> Json:
 
 def _gathered(merged: Json) -> Json:
     """With the method's options in one setting again."""
-    settings = {key: value for key, value in merged.items() if not key.startswith(METHOD_OPTION)}
-    options = [assignment(key.removeprefix(METHOD_OPTION), merged[key]) for key in merged if key not in settings]
+    settings = {key: value for key, value in merged.items() if not key.startswith(_METHOD_OPTION)}
+    options = [assignment(key.removeprefix(_METHOD_OPTION), merged[key]) for key in merged if key not in settings]
     return settings | {"method_option": options} if options else settings
 
 
@@ -192,7 +209,7 @@ def _checked(settings: Json, trains: bool) -> Json:
 def _with_borrowed_training(row: Row, rows: list[Row]) -> Row:
     """Of a lender with several tasks or seeds, the row takes the training for its own."""
     name = row.trained_as
-    training = [other for other in rows if other.train is not None and other.trained_as is None]
+    training = [other for other in rows if other.train is not None]
     if not (lenders := [other for other in training if name in (other.name, without_seed(other.name))]):
         raise EgoqaError(f"row {row.name}: `train` must be a table or the name of a row that trains, not {name!r}")
     lender = max(lenders, key=lambda other: [other.settings.get(k) == row.settings.get(k) for k in ("task", "seed")])
@@ -204,26 +221,21 @@ def _with_borrowed_training(row: Row, rows: list[Row]) -> Row:
     return replace(row, train=differing | (lender.train or {}))
 
 
-def _published(entry: Json, tasks: list[str]) -> dict[str, Json]:
-    """By task. Figures that stand under no task's name are for each task that has none of its own."""
-    table = _table(entry, "published")
-    by_task = {key: value for key, value in table.items() if isinstance(value, dict)}
-    if unknown := [task for task in by_task if task not in tasks]:
+def _by_task(published: _Published, tasks: list[str]) -> dict[str, Json]:
+    """Figures that stand under no task's name are for each task that has none of its own."""
+    own = {key: value for key, value in published.items() if isinstance(value, dict)}
+    if unknown := [task for task in own if task not in tasks]:
         raise EgoqaError(f"published.{unknown[0]} names no task of its row; choose from {', '.join(map(str, tasks))}")
-    common = {key: value for key, value in table.items() if key not in by_task}
-    if any(type(value) not in (int, float) for figures in (common, *by_task.values()) for value in figures.values()):
-        raise EgoqaError("published figures must be numbers")
-    return {str(task): by_task.get(str(task), common) for task in tasks}
+    common = {key: value for key, value in published.items() if key not in own}
+    return {str(task): own.get(str(task), common) for task in tasks}
 
 
-def _cited(entries: list[Json], rows: list[Row]) -> dict[str, dict[str, Json]]:
+def _cited(entries: list[_Cited], rows: list[Row]) -> dict[str, dict[str, Json]]:
     cited: dict[str, dict[str, Json]] = {}
     for entry in entries:
-        if entry.keys() != {"name", "published"}:
-            raise EgoqaError("each [[cited]] has a name and published figures, and nothing else")
-        if (name := str(entry["name"])) in {*cited, *(without_seed(row.name) for row in rows)}:
+        if (name := str(entry.name)) in {*cited, *(without_seed(row.name) for row in rows)}:
             raise EgoqaError(f"two rows are named {name!r}; give them names of their own")
-        cited[name] = _published(entry, list(dict.fromkeys(row.task for row in rows)))
+        cited[name] = _by_task(entry.published, list(dict.fromkeys(row.task for row in rows)))
     return cited
 
 
@@ -231,31 +243,11 @@ def _underscored(table: Json) -> Json:
     return {key.replace("-", "_"): value for key, value in table.items()}
 
 
-def _table(parent: Json, key: str) -> Json:
-    if not isinstance(found := parent.get(key, {}), dict):
-        raise EgoqaError(f"{key} must be a table")
-    return found
-
-
-def _entries(table: Json, key: str) -> list[Json]:
-    entries = table.get(key, [])
-    if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
-        raise EgoqaError(f"write each of the {key} as [[{key}]]")
-    return entries
-
-
-def _texts(table: Json, key: str) -> list[str]:
-    texts = table.get(key, [])
-    if not isinstance(texts, list) or not all(isinstance(text, str) for text in texts):
-        raise EgoqaError(f"{key} must be a list of texts")
-    return texts
-
-
-def with_names(rows: Sequence[Row]) -> list[Row]:
+def _with_names(rows: Sequence[Row]) -> list[Row]:
     """A row without a name of its own is named by the settings in which the rows differ."""
     keys = dict.fromkeys(key for row in rows for key in row.settings if key != "task")
     varying = [key for key in keys if any(row.settings.get(key) != rows[0].settings.get(key) for row in rows)]
-    named = [replace(row, name=row.name or _from(row, varying)) for row in rows]
+    named = [replace(row, name=row.name or _name_by(row, varying)) for row in rows]
     (name, _), uses = Counter((row.name, row.task) for row in named).most_common(1)[0]
     if uses > 1:
         raise EgoqaError(f"two rows are named {name!r}; give them names of their own")
@@ -275,7 +267,7 @@ def with_seedless_names(rows: Sequence[Row]) -> list[Row]:
     return [replace(row, seedless_name=seedless[position]) for position, row in enumerate(rows)]
 
 
-def label(key: str, value: object) -> str:
+def _label(key: str, value: object) -> str:
     """A setting as part of a name. It has no address, since that may hold a credential."""
     texts = [str(item) for item in (value if isinstance(value, list) else [value])]
     if key in ("model", "method"):
@@ -283,11 +275,11 @@ def label(key: str, value: object) -> str:
     if key == "method_option":
         return " ".join(map(without_address, texts))
     shown = [public_url(t).split("/")[2] if key == "base_url" else short_name(without_address(t)) for t in texts]
-    return f"{key.removeprefix(METHOD_OPTION)}={'+'.join(shown).lower()}"
+    return f"{key.removeprefix(_METHOD_OPTION)}={'+'.join(shown).lower()}"
 
 
-def _from(row: Row, keys: Sequence[str]) -> str:
-    labels = [label(key, row.settings[key]) for key in keys if key in row.settings]
-    if row.train is not None:
+def _name_by(row: Row, keys: Sequence[str]) -> str:
+    labels = [_label(key, row.settings[key]) for key in keys if key in row.settings]
+    if row.train is not None or row.trained_as is not None:
         labels.append("trained")
     return " ".join(labels) or short_name(row.model)

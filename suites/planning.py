@@ -74,22 +74,22 @@ def plan_suite(
     suite, given = read_suite(file), Settings.parse(settings)
     names = [name.replace("-", "_") for name, value in settings.items() if value is not None and value != ()]
     overrides = {name: getattr(given, name) for name in names}
-    training = training_options(train_option or {})
-    swaps = (successors_of(suite.rows) if successors else {}) | dict(swap or {})
-    rows = swapped(suite.rows, swaps)
+    training = _training_options(train_option or {})
+    swaps = _swaps(suite.rows, swap or {}, successors)
+    rows = [_swapped(row, swaps) for row in suite.rows]
     chosen = _chosen(suite.rows, rows, only)
     if given.base_url:
         require_one_api(rows[position].model for position in chosen)
-    refuse_levelling(rows, [rows[position] for position in chosen], overrides, training)
-    rows = with_seedless_names([overridden(row, overrides, training) for row in rows])
+    _refuse_levelling(rows, [rows[position] for position in chosen], overrides, training)
+    rows = with_seedless_names([_overridden(row, overrides, training) for row in rows])
     to_run = [rows[position] for position in chosen]
     # The title becomes a caption, and may name a model.
     other_models = any(row.model != row.published_models[0] for row in to_run)
     title = f"{suite.title} (with other models swapped in)" if other_models else suite.title
     suite = replace(suite, title=title, rows=rows, columns=list(columns or suite.columns))
     check_figure_names(suite, to_run)
-    shown = shown_overrides(to_run, given, overrides, training)
-    remarks = [*swap_remarks(to_run, swaps), *idle_remarks(to_run, overrides, training)]
+    shown = _shown_overrides(to_run, given, overrides, training)
+    remarks = [*_swap_remarks(to_run, swaps), *_idle_remarks(to_run, overrides, training)]
     return SuitePlan(suite, to_run, given, shown, remarks)
 
 
@@ -120,19 +120,16 @@ def _chosen(own: Sequence[Row], rows: Sequence[Row], only: Sequence[str]) -> lis
     return [position for position, name in enumerate(names) if not only or any(text.lower() in name for text in only)]
 
 
-def successors_of(rows: Sequence[Row]) -> dict[str, str]:
-    """The swaps for the models that have a shutdown date. It may lie ahead, so that a command lasts beyond it."""
-    return {model: new for row in rows for model in _models(row) if (new := successor(model))}
-
-
-def swapped(rows: Sequence[Row], swaps: Mapping[str, str]) -> list[Row]:
-    used = {without_address(model) for row in rows for model in _models(row)}
-    if unknown := swaps.keys() - used:
+def _swaps(rows: Sequence[Row], given: Mapping[str, str], successors: bool) -> dict[str, str]:
+    """A model's successor counts even before the shutdown date, so that a command lasts beyond it."""
+    models = [model for row in rows for model in _models(row)]
+    swaps = {model: new for model in models if successors and (new := successor(model))} | dict(given)
+    if unknown := swaps.keys() - (used := {*map(without_address, models)}):
         raise EgoqaError(f"--swap: the suite does not use {min(unknown)}; it uses {', '.join(sorted(used))}")
-    return [_swapped_row(row, swaps) for row in rows]
+    return swaps
 
 
-def swap_remarks(rows: Sequence[Row], swaps: Mapping[str, str]) -> list[str]:
+def _swap_remarks(rows: Sequence[Row], swaps: Mapping[str, str]) -> list[str]:
     """The swaps that these swapped rows have."""
     used = {model for row in rows for model in _models(row)}
     made = [f"{without_address(new)} for {old}" for old, new in swaps.items() if new != old and new in used]
@@ -143,7 +140,7 @@ def _models(row: Row) -> list[str]:
     return [row.model, *Settings.parse(row.settings).graders]
 
 
-def _swapped_row(row: Row, swaps: Mapping[str, str]) -> Row:
+def _swapped(row: Row, swaps: Mapping[str, str]) -> Row:
     model, *graders = models = [swaps.get(without_address(model), model) for model in _models(row)]
     if models == _models(row):
         return row
@@ -158,7 +155,7 @@ def _renamed(name: str, old: str, new: str) -> str:
     return renamed if found else f"{name} ({new})"
 
 
-def overridden(row: Row, overrides: Json, training: Json) -> Row:
+def _overridden(row: Row, overrides: Json, training: Json) -> Row:
     """The row with these settings, less any that do not apply to it, and with these options for its training."""
     with blaming(row):
         settings = row.settings | {name: value for name, value in overrides.items() if name not in _WHOLE_SUITE}
@@ -175,7 +172,7 @@ def overridden(row: Row, overrides: Json, training: Json) -> Row:
         return replace(row, settings=kept, train=None if row.train is None else row.train | training)
 
 
-def training_options(given: Mapping[str, object]) -> Json:
+def _training_options(given: Mapping[str, object]) -> Json:
     """From the command line they come as text, which is read as JSON where it can be."""
     options = {name.replace("-", "_"): _value(value) for name, value in given.items()}
     if refused := options.keys() & {"task", "model", "out", "overwrite"}:
@@ -183,13 +180,13 @@ def training_options(given: Mapping[str, object]) -> Json:
     return options
 
 
-def refuse_levelling(rows: Sequence[Row], chosen: Sequence[Row], overrides: Json, training: Json) -> None:
+def _refuse_levelling(rows: Sequence[Row], chosen: Sequence[Row], overrides: Json, training: Json) -> None:
     """Rows are named by what sets them apart, so changing that would put a result under a false name."""
     settings_apart = _settings_apart(rows, overrides)
     trainings = [row.train for row in rows if row.train is not None]
     training_apart = [name for name in training if len({repr(own.get(name)) for own in trainings}) > 1]
     for row in chosen:
-        own, used = (Settings.parse(overridden(row, changes, {}).settings) for changes in ({}, overrides))
+        own, used = (Settings.parse(_overridden(row, changes, {}).settings) for changes in ({}, overrides))
         levelled = [name for name in sorted(settings_apart) if getattr(used, name) != getattr(own, name)]
         levelled += [name for name in training_apart if row.train is not None and row.train.get(name) != training[name]]
         with blaming(row):
@@ -201,7 +198,7 @@ def refuse_levelling(rows: Sequence[Row], chosen: Sequence[Row], overrides: Json
                 raise EgoqaError(f"{used.data} is cleaned already, and this row needs the released files")
 
 
-def shown_overrides(rows: Sequence[Row], given: Settings, overrides: Json, training: Json) -> Json:
+def _shown_overrides(rows: Sequence[Row], given: Settings, overrides: Json, training: Json) -> Json:
     """Those that bear on the result of any of these overridden rows, without paths or addresses."""
     shown = {"prompts": Path(given.prompts or "").name, "judge": ", ".join(map(without_address, given.judge))}
     shown["reader"] = without_address(given.reader or "")
@@ -212,7 +209,7 @@ def shown_overrides(rows: Sequence[Row], given: Settings, overrides: Json, train
     return found
 
 
-def idle_remarks(rows: Sequence[Row], overrides: Json, training: Json) -> list[str]:
+def _idle_remarks(rows: Sequence[Row], overrides: Json, training: Json) -> list[str]:
     """Where settings were left out of these overridden rows, and a reader could think that they were applied."""
     applied = {name for row in rows for name in row.settings}
     weighty = (*Settings().recorded(), "judge", "reader", "api_key_env")
@@ -236,7 +233,7 @@ def _settings_apart(rows: Sequence[Row], overrides: Json) -> set[str]:
     values = defaultdict(set)
     for row in rows:
         own = Settings.parse(row.settings)
-        for name in decisive & {*overridden(row, overrides, {}).settings, "clean"}:
+        for name in decisive & {*_overridden(row, overrides, {}).settings, "clean"}:
             values[own.task, name].add(getattr(own, name))
     return {name for (_, name), found in values.items() if len(found) > 1}
 

@@ -46,7 +46,7 @@ class SuiteStopped(Stopped):
 @reporting_user_mistakes()
 def estimate_suite(suite: str | os.PathLike[str], *, watcher: Watcher | None = None, **options: Any) -> Json:
     """What is not cached yet, by row and in all. It takes the options of `run_suite`."""
-    return estimate(plan_suite(suite, **options), watcher or Watcher())
+    return _estimate(plan_suite(suite, **options), watcher or Watcher())
 
 
 @reporting_user_mistakes()
@@ -59,7 +59,7 @@ def run_suite(suite: str | os.PathLike[str], *, watcher: Watcher | None = None, 
     plan, watcher = plan_suite(suite, **options), watcher or Watcher()
     spending = Spending(plan.given.budget, plan.given.yes, watcher)
     if not plan.given.offline:
-        clear_for_spending(estimate(plan, watcher), spending)
+        _require_consent(_estimate(plan, watcher), spending)
     entries = [SuiteEntry(row.name, row.seedless_name, run_folder_name(row)) for row in plan.suite.rows]
     write_suite_index(plan.folder, entries)
     runs: list[Run] = []
@@ -95,7 +95,7 @@ def _outline(plan: SuitePlan, runs: Sequence[Run]) -> Json:
         "folder": str(plan.folder),
         "complete": all(run.complete for run in runs),
         "new_calls": sum(run.spent.calls for run in runs),
-        "new_usd": total([run.spent.usd for run in runs if run.spent.calls]),
+        "new_usd": _total([run.spent.usd for run in runs if run.spent.calls]),
     }
 
 
@@ -135,7 +135,7 @@ def _questions_of(row: Row) -> str:
     return " ".join(filter(None, words))
 
 
-def estimate(plan: SuitePlan, watcher: Watcher) -> Json:
+def _estimate(plan: SuitePlan, watcher: Watcher) -> Json:
     """The object that `suite --dry-run --json` prints."""
     rows: list[Json] = []
     assumptions: list[str] = []
@@ -154,7 +154,7 @@ def estimate(plan: SuitePlan, watcher: Watcher) -> Json:
         watcher.advance()
     watcher.end()
     known = [row for row in rows if row["tokens"]]
-    usd = total([row["hosted_usd"] for row in known])
+    usd = _total([row["hosted_usd"] for row in known])
     return {
         "title": plan.suite.title,
         "rows": rows,
@@ -171,7 +171,7 @@ def estimate(plan: SuitePlan, watcher: Watcher) -> Json:
     }
 
 
-def clear_for_spending(estimated: Json, spending: Spending) -> None:
+def _require_consent(estimated: Json, spending: Spending) -> None:
     """Raises unless every row can run, and the user agrees to what they all cost."""
     if estimated["missing"]:
         raise Unavailable(estimated["missing"])
@@ -187,7 +187,7 @@ def clear_for_spending(estimated: Json, spending: Spending) -> None:
     spending.expect(estimated["calls"], estimated["known_hosted_usd"], unpriced)
 
 
-def total(amounts: Sequence[float | None]) -> float | None:
+def _total(amounts: Sequence[float | None]) -> float | None:
     return None if None in amounts else math.fsum(amount or 0.0 for amount in amounts)
 
 

@@ -27,11 +27,11 @@ _SIZES = Notes(NoteKind.IMAGE_SIZES, list[tuple[Size, int]], "sizes")
 
 def with_frames_shown(run: Run, models: ModelsInUse) -> Run:
     """The run with `Header.frames`, and with the frames' times. This goes by the prompts, not by the settings."""
-    run = with_frame_times(run, models)
+    run = _with_frame_times(run, models)
     counts: set[int] = set()
     parts: dict[Image | Video, None] = {}
     for record in run.records:
-        prompts = next(filter(None, asked_with(run, record)), [])
+        prompts = next(filter(None, _asked_with(run, record)), [])
         counts.update(sum(_count(part, record) for part in media) for media in prompts)
         parts.update((part, None) for media in prompts for part in media)
     if not counts:
@@ -69,7 +69,7 @@ class _Showing(NamedTuple):
     interval: tuple[Number, Number] | None
 
 
-def with_frame_times(run: Run, models: ModelsInUse) -> Run:
+def _with_frame_times(run: Run, models: ModelsInUse) -> Run:
     """The run with `Record.shown` for each question whose clip has an interval, or whose frames were chosen."""
     clips = {sample.id: sample.clip for sample in run.samples if sample.clip}
     showings = [_showing(run, record, clips[record.id]) if record.id in clips else None for record in run.records]
@@ -79,7 +79,7 @@ def with_frame_times(run: Run, models: ModelsInUse) -> Run:
     return replace(run, records=[replace(record, shown=found.get(showing)) for record, showing in pairs])
 
 
-def asked_with(run: Run, record: Record) -> Iterator[list[list[Image | Video]]]:
+def _asked_with(run: Run, record: Record) -> Iterator[list[list[Image | Video]]]:
     """The media of each of the final prompts, and then those of each of the method's steps.
 
     Only the last message with any counts, since earlier ones are examples.
@@ -98,7 +98,7 @@ def _showing(run: Run, record: Record, clip: Clip) -> _Showing | None:
     """The frames of the final prompt or, where that has none, those of the method's steps."""
     if record.status == "error" or any(isinstance(run.calls[key].response, StandIn) for key in record.steps):
         return None  # in a dry run, frames that were chosen by a made-up reply mean nothing
-    for prompts in asked_with(run, record):
+    for prompts in _asked_with(run, record):
         parts = dict.fromkeys(part for media in prompts for part in media if isinstance(part, Video))
         if videos := tuple(video for video in parts if (video.digest, video.span) == (clip.digest, clip.span)):
             chosen = any(video.indices or video.times for video in videos)

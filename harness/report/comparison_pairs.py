@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from itertools import combinations
 
 from egoqa.cache.keys import Json
-from egoqa.harness.models.metrics import exact_match
+from egoqa.harness.models.metrics.words import exact_match
 from egoqa.harness.report.comparison_questions import choices
 from egoqa.harness.report.measures import grouped, measures, per_question
 from egoqa.harness.report.stats import CONFIDENCE, holm, paired_test

@@ -11,7 +11,7 @@ from egoqa.harness.core.settings import Settings
 from egoqa.harness.core.task import Source, Task, typed
 from egoqa.harness.data.cells import AnswerForm, named_by, split_label, whole_number
 from egoqa.harness.data.predictions import Prediction, has_fixed_order, read_predictions
-from egoqa.harness.models.metrics import exact_match
+from egoqa.harness.models.metrics.words import exact_match
 from egoqa.harness.parsing import parse_choice
 from egoqa.harness.runs.record import Record, unanswered
 from egoqa.harness.scoring.records import predicted

@@ -11,7 +11,7 @@ from egoqa.harness.core.sample import LETTERS, Sample
 from egoqa.harness.core.task import Task
 from egoqa.harness.models.base import Failure
 from egoqa.harness.models.ledger import Reply
-from egoqa.harness.models.metrics import exact_match
+from egoqa.harness.models.metrics.words import exact_match
 from egoqa.harness.parsing import parse_choice, parse_open
 from egoqa.harness.prompting.orders import Order, as_shown
 from egoqa.harness.runs.record import Call, Record, Status, Trial

@@ -11,7 +11,7 @@ import pytest
 from PIL import ImageChops
 
 from egoqa import api, demo
-from egoqa.demo import draw
+from kit import demo_data
 from kit.commands import HEAVY, call, without
 
 FORMAT_1 = Path(__file__).parents[1] / "recordings/format-1"
@@ -51,9 +51,9 @@ def test_the_demo_leaves_a_folder_of_other_things_alone(egoqa, data):
 def test_the_demo_data_is_what_its_script_draws():
     folder = demo.FOLDER / "data"
     assert sum(path.stat().st_size for path in folder.rglob("*")) < 1_000_000
-    for split in draw.PER_TYPE:
-        assert list(csv.reader((folder / f"{split}.csv").read_text().splitlines())) == draw.table(split)
-    for question in draw.questions():
+    for split in demo_data.PER_TYPE:
+        assert list(csv.reader((folder / f"{split}.csv").read_text().splitlines())) == demo_data.table(split)
+    for question in demo_data.questions():
         with av.open(folder / "clips" / question.clip) as container:
             *_, last = container.decode(video=0)
         difference = ImageChops.difference(last.to_image(), question.picture(last.time)).reduce(16)

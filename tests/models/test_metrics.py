@@ -11,7 +11,8 @@ from egoqa.errors import EgoqaError, Unavailable
 from egoqa.harness.core.chat import Request, say
 from egoqa.harness.models import PROVIDERS
 from egoqa.harness.models.base import Job, ModelSpec
-from egoqa.harness.models.metrics import METRICS, exact_match, metric_request, scorers
+from egoqa.harness.models.metrics import METRICS, SIM_MODEL, metric_request, sim_commit
+from egoqa.harness.models.metrics.words import exact_match
 
 
 def provider(name):
@@ -138,7 +139,7 @@ def test_sim_is_the_cosine_of_the_real_minilm():
     from transformers import AutoModel, AutoTokenizer
 
     try:
-        commit = scorers.sim_commit()
+        commit = sim_commit()
     except Unavailable as error:
         pytest.skip(str(error))
     pairs = [("sofa", "couch"), ("sofa", "three"), ("on the table", "on the table"), ("cup", ""), ("cup", "cup \ud83d")]
@@ -146,7 +147,7 @@ def test_sim_is_the_cosine_of_the_real_minilm():
     assert found[0] > 0.8 > 0.4 > found[1]
     assert found[2] == pytest.approx(1.0)
 
-    tokenizer, model = (kind.from_pretrained(scorers.SIM_MODEL, revision=commit) for kind in (AutoTokenizer, AutoModel))
+    tokenizer, model = (kind.from_pretrained(SIM_MODEL, revision=commit) for kind in (AutoTokenizer, AutoModel))
     with torch.no_grad():
         vectors = [[model(**tokenizer(t, return_tensors="pt"))[0].mean(1) for t in pair] for pair in pairs[:4]]
     assert found[:4] == pytest.approx([float(torch.cosine_similarity(*pair)) for pair in vectors], abs=1e-5)

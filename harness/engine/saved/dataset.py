@@ -68,7 +68,7 @@ def require_first_references(run: Run) -> None:
         )
 
 
-def disagreeing(run: Run, current: Sequence[Sample], origin: object) -> list[Sample]:
+def _disagreeing(run: Run, current: Sequence[Sample], origin: object) -> list[Sample]:
     """The run's questions that have another reference in `current`. Raises if the questions themselves differ."""
     pairs = zip(run.samples, with_answers(run.samples, current, origin), strict=True)
     return [
@@ -77,7 +77,7 @@ def disagreeing(run: Run, current: Sequence[Sample], origin: object) -> list[Sam
 
 
 def require_same_references(run: Run, current: Sequence[Sample], origin: object) -> None:
-    if changed := disagreeing(run, current, origin):
+    if changed := _disagreeing(run, current, origin):
         raise EgoqaError(
             f"{origin} has other reference answers than {run.folder or 'the run'} for {listed_questions(changed)}. "
             "To replace the run's, use `egoqa score RUN --data DIR --update-answers`"
@@ -93,7 +93,7 @@ def noting_new_references(header: Header, saved: Run, current: Sequence[Sample],
         lacking = f"{origin} has no answers for {listed_questions(unchecked)}"
         raise EgoqaError(f"{saved.folder}/{layout.SAMPLES}: was edited, and {lacking}. Restore the file")
     first, now = dict(saved.header.replaced_answers), {sample.id: list(sample.references) for sample in current}
-    for sample in disagreeing(saved, current, origin):
+    for sample in _disagreeing(saved, current, origin):
         if first.get(sample.id) == now[sample.id] != list(sample.references):
             del first[sample.id]  # it is back at its first references
         else:
@@ -111,7 +111,7 @@ def dataset_differences(run: Run, task: Task, given: Settings, watcher: Watcher)
         found.append(f"the run lacks {listed_questions(absent)} of {source.data}")
     if other := _with_other_footage(run, official, watcher):
         return [*found, f"{source.data} has another clip, or another part of it, for {listed_questions(other)}"]
-    if changed := disagreeing(run, official, source.data):
+    if changed := _disagreeing(run, official, source.data):
         found.append(f"{source.data} has other reference answers for {listed_questions(changed)}")
     if unchecked := _answered_only_in(run, official):
         found.append(f"{source.data} has no answers with which to check {listed_questions(unchecked)}")

@@ -2,7 +2,7 @@
 
 Each clip is drawn from its answer, so the answers are true by construction.
 
-python -m egoqa.demo.draw FOLDER
+python tests/kit/demo_data.py FOLDER
 """
 
 import csv
@@ -263,7 +263,7 @@ def _write_clip(path: Path, pictures: Sequence[Image.Image]) -> None:
         stream = container.add_stream("libx264", rate=FPS, options={"crf": "27"})
         stream.width = stream.height = SIDE
         for picture in pictures:
-            container.mux(stream.encode(av.VideoFrame.from_image(picture)))  # type: ignore[no-untyped-call]
+            container.mux(stream.encode(av.VideoFrame.from_image(picture)))
         container.mux(stream.encode())
 
 

@@ -4,11 +4,10 @@ import math
 import re
 from collections.abc import Sequence
 
+from egoqa.harness.core.chat import Span
 from egoqa.harness.core.sample import Sample
 from egoqa.harness.prompting.frames import evenly, seconds_of
 from egoqa.harness.prompting.prompter import Prompter
-
-Span = tuple[float, float]
 
 _STEP = 0.5  # seconds between the frames that a video offers
 _NUMBER = r"\d{1,6}(?:\.\d{1,6})?"

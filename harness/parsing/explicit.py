@@ -82,7 +82,7 @@ class Firmness(IntEnum):
     FINAL = 3  # "Final Answer: B", an answer tag, a JSON field
 
 
-class Claim(NamedTuple):
+class GivenAnswer(NamedTuple):
     end: int
     firmness: Firmness
     option: str
@@ -112,7 +112,7 @@ def read(text: str, *, cut_off: bool) -> str | None:
     return UNCLEAR if _is_in_doubt(last, text[last.end :], later, cut_off) else last.option
 
 
-def _is_in_doubt(answer: Claim, rest: str, later: list[Claim], cut_off: bool) -> bool:
+def _is_in_doubt(answer: GivenAnswer, rest: str, later: list[GivenAnswer], cut_off: bool) -> bool:
     """Whether the rest of the reply, with its less firm answers, takes the answer back or was about to."""
     if cut_off and (CORRECTION.search(rest) or re.fullmatch(r"(?: [,(])? (?:or|and|/)", rest)):
         return True
@@ -130,7 +130,7 @@ def _is_in_doubt(answer: Claim, rest: str, later: list[Claim], cut_off: bool) ->
     return bool(letters_named(" ".join(objections)) - {answer.option} or (cut_off and _STILL_THINKING.search(rest)))
 
 
-def _labelled(text: str) -> Iterator[Claim]:
+def _labelled(text: str) -> Iterator[GivenAnswer]:
     """What follows "Answer:" or "Final Answer:", whether or not it is an option."""
     for label in _LABEL.finditer(text):
         if SUPPOSING.search(TURN.split(_sentence_before(text, label.start()))[-1][-30:]):
@@ -142,12 +142,12 @@ def _labelled(text: str) -> Iterator[Claim]:
         start = label.end() + (2 if text.startswith(" \n", label.end()) else 0)
         sentence = _rest_of_sentence(text, start)
         if option := stated(sentence.strip()):
-            yield Claim(start + len(sentence), Firmness.FINAL if label["final"] else Firmness.DECLARED, option)
+            yield GivenAnswer(start + len(sentence), Firmness.FINAL if label["final"] else Firmness.DECLARED, option)
         elif not _PLACEHOLDER.fullmatch(sentence):  # "Answer: a stapler". It may also be a heading over the reasoning.
-            yield Claim(label.end(), Firmness.DECLARED if label["final"] else Firmness.LETTER, UNCLEAR)
+            yield GivenAnswer(label.end(), Firmness.DECLARED if label["final"] else Firmness.LETTER, UNCLEAR)
 
 
-def _declared(text: str, cut_off: bool) -> Iterator[Claim]:
+def _declared(text: str, cut_off: bool) -> Iterator[GivenAnswer]:
     for match in _DECLARATION.finditer(text):
         # "I choose option B" is complete whatever follows, but "I think option B" may go on with "is wrong".
         complete = "@" in match["mark"] and not re.search("think|believe|say|(?<!is ):", match[0])
@@ -162,7 +162,7 @@ def _declared(text: str, cut_off: bool) -> Iterator[Claim]:
             yield _answer(text, match, Firmness.LETTER)
 
 
-def _lone_letters(text: str, cut_off: bool) -> Iterator[Claim]:
+def _lone_letters(text: str, cut_off: bool) -> Iterator[GivenAnswer]:
     """A letter that opens or closes the reply or has a line to itself, unless it is an item in a list of options."""
     items = [(item, (item["mark"][0], item["alone"] is None)) for item in _ITEM.finditer(text) if _is_whole(text, item)]
     alike: dict[object, set[str]] = defaultdict(set)  # the items of a list all have one form
@@ -198,7 +198,7 @@ def _is_whole(text: str, match: re.Match[str]) -> bool:
     return "#" not in match["mark"] and not _VERB.match(text, end)
 
 
-def _answer(text: str, match: re.Match[str], firmness: Firmness) -> Claim:
+def _answer(text: str, match: re.Match[str], firmness: Firmness) -> GivenAnswer:
     """The answer is UNCLEAR if another option is offered with it: "A or C", "A for one hand and C for the other"."""
     option, end = match["mark"][1:], match.end("mark")
     clause = ASIDE.split(_rest_of_sentence(text, end), maxsplit=1)[0].partition(";")[0]
@@ -209,7 +209,7 @@ def _answer(text: str, match: re.Match[str], firmness: Firmness) -> Claim:
             offered.add(another[1][1:])
     if next_item := _NEXT_ITEM.match(text, end):
         offered.add(next_item[1] or next_item[2])
-    return Claim(end, firmness, UNCLEAR if offered - {option} else option)
+    return GivenAnswer(end, firmness, UNCLEAR if offered - {option} else option)
 
 
 def _sentence_before(text: str, position: int) -> str:

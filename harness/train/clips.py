@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from random import Random
 from typing import NamedTuple
 
+from egoqa.harness.core.chat import Span
 from egoqa.harness.core.sample import Clip, Sample
-
-Span = tuple[float, float]
 
 MARGIN = 0.5  # seconds between the interval and a negative: annotators' bounds are rough, and a frame has a length
 _SHORTEST = 0.5

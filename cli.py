@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from egoqa.commands import asking, cache, data, demo, findings, looking, models, runs, suite, train, tuning
+from egoqa.commands import asking, cache, data, demo, findings, models, runs, suite, train, tuning
 from egoqa.errors import EgoqaError
 
 
@@ -34,7 +34,7 @@ def cli() -> None:
     """Cached, replayable benchmarks for egocentric video question answering."""
 
 
-for module in (runs, asking, looking, demo, suite, train, tuning, findings, models, data, cache):
+for module in (runs, asking, demo, suite, train, tuning, findings, models, data, cache):
     for command in module.COMMANDS:
         cli.add_command(command)
 

@@ -22,12 +22,11 @@ from egoqa.harness.engine.saved.dataset import require_same_references, with_ans
 from egoqa.harness.engine.saved.rereading import read_today
 from egoqa.harness.engine.saved.scoring import from_predictions
 from egoqa.harness.media.inventory import with_digests
-from egoqa.harness.report.comparison import comparison
-from egoqa.harness.report.comparison_names import run_names
-from egoqa.harness.report.comparison_questions import with_references
-from egoqa.harness.report.comparison_seeds import experiment_of, seed_rows
+from egoqa.harness.report.compare.comparison import comparison
+from egoqa.harness.report.compare.names import experiment_of, run_names, seed_rows
+from egoqa.harness.report.compare.questions import with_references
 from egoqa.harness.report.page.build import PAGE_BYTES, build_page
-from egoqa.harness.report.page.media import locate
+from egoqa.harness.report.page.thumbnails import locate
 from egoqa.harness.runs import data_locations
 from egoqa.harness.runs.finding import runs_in
 from egoqa.harness.runs.reading import is_run, read_run
@@ -66,11 +65,8 @@ def compare(
 
     With `fold_seeds`, runs that differ only in their seed make one row, and are tested as one.
     """
-    opened = _open(sources, Settings.parse({"data": data, "task": task, "split": split}), trust)
-    runs, names = [source.run for source in opened], _names(opened, names)
-    experiments = [source.experiment or experiment_of(source.run) for source in opened]
-    rows = seed_rows(names, experiments, [run.header.settings["seed"] for run in runs]) if fold_seeds else None
-    return comparison(runs, names=names, by=by, seed=seed, measure=measure, row_names=rows)
+    lineup = open_runs(sources, data=data, task=task, split=split, names=names, fold_seeds=fold_seeds, trust=trust)
+    return comparison(*lineup, by=by, seed=seed, measure=measure).to_json()
 
 
 @reporting_user_mistakes()
@@ -91,6 +87,7 @@ def view(
     remarks: Sequence[str] = (),
     seed: int = 0,
     measure: str | None = None,
+    fold_seeds: bool = True,
     trust: Trust = (),
     watcher: Watcher | None = None,
 ) -> Json:
@@ -107,18 +104,42 @@ def view(
         raise EgoqaError(f"{target}: --out must name an .html file")
     if any(map(is_run, target.resolve().parents[:2])):
         raise EgoqaError(f"{target}: a run folder holds no frames, and `view` does not change it; choose another --out")
-    opened = _open(sources, given, trust)
-    runs, names, paths = [source.run for source in opened], _names(opened, names), None
+    runs, names, rows = open_runs(
+        sources, data=data, task=task, split=split, names=names, fold_seeds=fold_seeds, trust=trust
+    )
+    paths = None
     if frames and questions:
         runs = [_hashed(run, watcher) if run.header.predictions_from and not run.folder else run for run in runs]
         paths = _media_paths(runs, given, [*trust, given.task], watcher)
     page = build_page(
-        runs, paths=paths, answers=answers, questions=questions, names=names, remarks=remarks, seed=seed,
+        runs, names, rows, paths=paths, answers=answers, questions=questions, remarks=remarks, seed=seed,
         measure=measure, limit=int(max_mb * 1e6), store=FrameStore(database_in(cache).parent), watcher=watcher,
     )  # fmt: skip
     write_text(target, page.html)
     about = {"questions": page.questions, "frames": page.frames, "incomplete": page.incomplete, "notes": page.notes}
     return {"path": str(target), "bytes": len(page.html), **about}
+
+
+@reporting_user_mistakes()
+def open_runs(
+    sources: Sources,
+    *,
+    data: AnyPath | None,
+    task: str | None,
+    split: str | None,
+    names: Sequence[str] | None = None,
+    fold_seeds: bool,
+    trust: Trust,
+) -> tuple[list[Run], list[str], list[str]]:
+    """The runs that `compare` and `view` are about, their names, and the name of each one's row."""
+    opened = _open(sources, Settings.parse({"data": data, "task": task, "split": split}), trust)
+    runs = [source.run for source in opened]
+    if names is None:
+        names = [source.suite_name or usual for source, usual in zip(opened, run_names(runs), strict=True)]
+    names = run_names(runs, names)
+    experiments = [source.experiment or experiment_of(source.run) for source in opened]
+    seeds = [run.header.settings["seed"] for run in runs]
+    return runs, names, seed_rows(names, experiments, seeds) if fold_seeds else names
 
 
 def _hashed(run: Run, watcher: Watcher) -> Run:
@@ -175,13 +196,6 @@ def _read(item: Run | Path, task: str | None) -> Sequence[_Opened | Path]:
         _Opened(read_run(found.folder), found.name, (item, found.row) if found.row else None)
         for found in runs_in(item, task)
     ]
-
-
-def _names(opened: Sequence[_Opened], given: Sequence[str] | None) -> list[str]:
-    runs = [source.run for source in opened]
-    if given is None:
-        given = [source.suite_name or usual for source, usual in zip(opened, run_names(runs), strict=True)]
-    return run_names(runs, given)
 
 
 def _checked(run: Run, given: Settings, trust: Trust) -> Run:

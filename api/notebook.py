@@ -8,7 +8,7 @@ from egoqa.harness.core.watcher import Watcher
 from egoqa.harness.report.formats import plain
 from egoqa.harness.report.rows import record_rows
 from egoqa.harness.report.run_tables import score_tables
-from egoqa.harness.report.summary import summarize
+from egoqa.harness.report.summary import Summary
 from egoqa.harness.report.table import Table
 from egoqa.harness.runs import record
 
@@ -37,8 +37,8 @@ class Run(record.Run):
         return pandas.DataFrame(record_rows(self)).astype({"correct": "boolean", "usd": "float"})
 
     def _repr_html_(self) -> str:
-        summary = summarize(self)
-        lines = [repr(self).strip("<>"), *summary["remarks"]]
+        summary = Summary(self)
+        lines = [repr(self).strip("<>"), *summary.remarks]
         return "".join([*map(_paragraph, lines), *map(_html, score_tables(summary))])
 
 

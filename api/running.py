@@ -19,7 +19,7 @@ from egoqa.harness.methods.base import Method
 from egoqa.harness.methods.options import make_method, name_of
 from egoqa.harness.models.hf.hub import hub_offline
 from egoqa.harness.money.spending import Spending
-from egoqa.harness.report.estimate import summarize_estimate
+from egoqa.harness.report.estimate import Estimate
 from egoqa.harness.report.transcript import transcript
 
 
@@ -55,8 +55,15 @@ def estimate(
     With `embed`, local embeddings are computed and cached, which may download their model. Estimates that share one
     `seen` set count a call that they have in common once.
     """
+    return make_estimate(task, settings, embed, trust, watcher, seen).to_json()
+
+
+@reporting_user_mistakes()
+def make_estimate(
+    task: str, settings: Json, embed: bool, trust: Trust, watcher: Watcher | None, seen: set[str] | None = None
+) -> Estimate:
     with _dry_run(task, settings, embed, trust, watcher) as dry:
-        return summarize_estimate(dry, set() if seen is None else seen)
+        return Estimate(dry, set() if seen is None else seen)
 
 
 @reporting_user_mistakes()

@@ -14,7 +14,7 @@ from egoqa.harness.core.settings import Settings, changed_settings, flag
 from egoqa.harness.engine.resolving import idle_settings
 from egoqa.harness.engine.saved.rereading import read_today
 from egoqa.harness.methods.route import ROUTED_SETTINGS, Routes, Way
-from egoqa.harness.report.comparison_names import described, run_names
+from egoqa.harness.report.compare.names import described, run_names
 from egoqa.harness.report.tuning import tuning
 from egoqa.harness.runs.finding import runs_in
 from egoqa.harness.runs.reading import read_run

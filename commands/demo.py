@@ -21,23 +21,23 @@ def demo(live: bool, out: Path | None, cache: str | None, style: str, as_json: b
 
     from egoqa import demo as toy
     from egoqa.commands.terminal import Terminal, print_result, print_text, tell
-    from egoqa.harness.report.comparison import comparison
-    from egoqa.harness.report.comparison_tables import comparison_tables
+    from egoqa.harness.report.compare.comparison import comparison
+    from egoqa.harness.report.compare.tables import comparison_tables
 
     folder = out or (Path("runs/demo") if live else None)
     if folder:
         toy.copy_to(folder, with_runs=not live)
     runs = toy.live(folder / "runs", cache, Terminal()) if live and folder else toy.replayed()
     result = comparison(runs, names=toy.METHODS)
-    result["remarks"].insert(0, toy.CAVEAT)
+    result.remarks.insert(0, toy.CAVEAT)
     tell(f"{'Ran' if live else 'Replayed'} {sum(len(run.calls) for run in runs)} calls of {toy.MODEL}.")
-    if style == "text" and not as_json and result["complete"]:
+    if style == "text" and not as_json and not result.incomplete:
         print_text(textwrap.fill(toy.CAVEAT, 80) + "\n")
-        print_result(result, [toy.summary_table(result)])
+        print_result(None, [toy.summary_table(result)])
         print_text("\n" + toy.next_steps(folder))
     else:
-        print_result(result, comparison_tables(result), style, as_json)
-    raise SystemExit(0 if result["complete"] else 1)
+        print_result(result.to_json(), comparison_tables(result), style, as_json)
+    raise SystemExit(1 if result.incomplete else 0)
 
 
 COMMANDS = [demo]

@@ -1,5 +1,6 @@
-"""Comparing and viewing runs."""
+"""Listing saved runs, looking into them, and comparing them."""
 
+from pathlib import Path
 from typing import Any
 
 import click
@@ -14,10 +15,55 @@ _task = click.option(
 )  # fmt: skip
 _split = click.option("--split", help="The split of a predictions file.  [default: the first run's, else test]")
 _seed = click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="Seed for the paired tests.")
+_fold_seeds = click.option(
+    "--fold-seeds/--no-fold-seeds", default=True, help="Make one row of runs that differ only in --seed."
+)
 _measure = click.option(
     "--measure", metavar="NAME", help="For open answers, what to test: accuracy, sim, rouge_l, meteor, "
     "'JUDGE accuracy' or 'JUDGE score'.  [default: a judge's accuracy, else sim]",
 )  # fmt: skip
+
+
+@click.command()
+@click.argument("folder", metavar="RUN", type=click.Path())
+@click.argument("question", metavar="[ID]", required=False)
+@click.option(
+    "--status",
+    type=click.Choice(["answered", "unparsed", "truncated", "blocked", "error"]),
+    help="List only the replies with this status.",
+)
+@options.output
+def show(folder: str, question: str | None, status: str | None, style: str, as_json: bool) -> None:
+    """Print a question's prompt and reply, or list a run's replies.
+
+    With an ID: the exact prompt, each step of the method, the reply, and how it was read.
+    """
+    from egoqa import api
+    from egoqa.commands.terminal import print_result, print_text
+    from egoqa.harness.report.transcript import reply_table
+
+    if question is not None and (status or as_json or style != "text"):
+        raise click.UsageError("--status, --format and --json are for the list of replies; leave out the ID")
+    run = api.read_run(folder)
+    if question is not None:
+        print_text(api.show(run, question))
+    else:
+        records = [record.to_json() for record in run.records if status in (None, record.status)]
+        print_result({"records": records}, [reply_table(run, status)], style, as_json)
+
+
+@click.command()
+@click.argument("directory", metavar="[DIR]", type=click.Path(path_type=Path), default="runs")
+@options.output
+def runs(directory: Path, style: str, as_json: bool) -> None:
+    """List the runs under a folder, by default runs/."""
+    from egoqa import api
+    from egoqa.commands.terminal import print_result
+    from egoqa.harness.core.files import user_path
+    from egoqa.harness.report.listing import listing_table
+
+    found = api.list_runs(directory)
+    print_result({"runs": found}, [listing_table(found, user_path(directory))], style, as_json)
 
 
 @click.command()
@@ -27,32 +73,35 @@ _measure = click.option(
 @_split
 @_measure
 @_seed
-@click.option("--fold-seeds/--no-fold-seeds", default=True, help="Make one row of runs that differ only in --seed.")
+@_fold_seeds
 @options.trust
 @options.by
 @paper_table.options
 @options.output
-def compare(sources: tuple[str, ...], style: str, as_json: bool, **given: Any) -> None:
+def compare(
+    sources: tuple[str, ...], by: str, seed: int, measure: str | None, style: str, as_json: bool, **given: Any
+) -> None:
     """Put runs side by side, and test whether their gaps are real.
 
     --data supplies the answers for predictions files and for runs that lack them, and checks those of the other runs.
     No run folder is changed.
     """
-    from egoqa import api
+    from egoqa.api.findings import open_runs
     from egoqa.commands.terminal import print_result
-    from egoqa.harness.report import comparison_paper
-    from egoqa.harness.report.comparison_figures import Scope
-    from egoqa.harness.report.comparison_tables import comparison_tables
+    from egoqa.harness.report.compare import paper
+    from egoqa.harness.report.compare.comparison import comparison
+    from egoqa.harness.report.compare.figures import Scope
+    from egoqa.harness.report.compare.tables import comparison_tables
 
     layout = paper_table.take_layout(given, style, as_json)
-    result = api.compare(sources, **given)
+    compared = comparison(*open_runs(sources, **given), by=by, seed=seed, measure=measure)
     if layout:
-        task = result["runs"][0]["settings"]["task"]
-        comparison_paper.check_columns(layout.columns, {task: Scope.of(result)})
-        paper_table.show(comparison_paper.paper_table({task: result}, layout), [result], style)
+        task = compared.runs[0].run.header.settings["task"]
+        paper.check_columns(layout.columns, {task: Scope.of(compared)})
+        paper_table.show(paper.paper_table({task: compared}, layout), [compared], style)
     else:
-        print_result(result, comparison_tables(result), style, as_json)
-    _require_complete([run["name"] for run in result["runs"] if not run["complete"]])
+        print_result(compared.to_json(), comparison_tables(compared), style, as_json)
+    _require_complete(compared.incomplete)
 
 
 @click.command()
@@ -71,6 +120,7 @@ def compare(sources: tuple[str, ...], style: str, as_json: bool, **given: Any) -
 @_split
 @_measure
 @_seed
+@_fold_seeds
 @options.trust
 def view(sources: tuple[str, ...], **given: Any) -> None:
     """Write one offline HTML page with scores, questions, replies and dialogues.
@@ -98,4 +148,4 @@ def _require_complete(incomplete: list[str]) -> None:
         raise EgoqaError(f"{', '.join(incomplete)} {'is' if len(incomplete) == 1 else 'are'} incomplete")
 
 
-COMMANDS: list[click.Command] = [compare, view]
+COMMANDS: list[click.Command] = [show, runs, compare, view]

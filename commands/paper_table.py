@@ -9,7 +9,8 @@ import click
 from egoqa.commands.options import F
 
 if TYPE_CHECKING:
-    from egoqa.harness.report.comparison_paper import Layout
+    from egoqa.harness.report.compare.comparison import Comparison
+    from egoqa.harness.report.compare.paper import Layout
     from egoqa.harness.report.table import Table
 
 _OPTIONS = [
@@ -30,7 +31,7 @@ def options(command: F) -> F:
 
 def take_layout(given: dict[str, Any], style: str, as_json: bool) -> "Layout | None":
     """Takes these options out of a command's arguments. None if no such table was asked for."""
-    from egoqa.harness.report.comparison_paper import Layout
+    from egoqa.harness.report.compare.paper import Layout
     from egoqa.harness.report.formats import check_label
 
     table, columns, caption, label = (given.pop(name) for name in ("table", "columns", "caption", "label"))
@@ -43,12 +44,11 @@ def take_layout(given: dict[str, Any], style: str, as_json: bool) -> "Layout | N
     return Layout(names, caption or "", label or "", std_apart=style in ("csv", "json"))
 
 
-def show(table: "Table", comparisons: Iterable[dict[str, Any]], style: str) -> None:
+def show(table: "Table", comparisons: Iterable["Comparison"], style: str) -> None:
     """The remarks on single runs are for the author, so they go to stderr. For CSV, which is one grid, all notes do."""
     from egoqa.commands.terminal import print_result, tell
-    from egoqa.harness.report.comparison_labels import run_remarks
 
-    asides = [remark for comparison in comparisons for remark in run_remarks(comparison)]
+    asides = [remark for compared in comparisons for remark in compared.run_remarks()]
     if style == "csv":
         asides, table = [*table.notes, *asides], replace(table, title="", notes=[])
     print_result(None, [table], style)

@@ -12,6 +12,7 @@ from egoqa.harness.core.plural import counted
 
 if TYPE_CHECKING:
     from egoqa.commands.terminal import Terminal
+    from egoqa.harness.report.summary import Summary
     from egoqa.harness.runs.record import Run
 
 _MISSES_SHOWN = 3
@@ -40,6 +41,7 @@ def run(
       egoqa run table --data my-clips --model openai/gpt-6-luna --limit 20 --budget 2
     """
     from egoqa import api
+    from egoqa.api.running import make_estimate
     from egoqa.commands.terminal import Terminal, print_result, print_text
     from egoqa.harness.report.run_tables import estimate_tables
 
@@ -51,8 +53,9 @@ def run(
             raise click.UsageError("--show needs --dry-run. For a run that has been made, use `egoqa show RUN ID`")
         print_text(api.preview(task, show, embed=embed, watcher=terminal, **settings))
     elif dry_run:
-        estimate = api.estimate(task, embed=embed, watcher=terminal, **settings)
-        print_result(estimate, estimate_tables(estimate), style, as_json)
+        trust = settings.pop("trust")
+        estimate = make_estimate(task, settings, embed, trust, terminal)
+        print_result(estimate.to_json(), estimate_tables(estimate), style, as_json)
     else:
         _report(lambda: api.run(task, watcher=terminal, **settings), terminal, by, style, as_json)
 
@@ -111,16 +114,18 @@ def _replay(folder: str, data: str | None, trust: tuple[str, ...], by: str, styl
     from egoqa.commands.terminal import Terminal, print_result, tell
     from egoqa.harness.report.remarks import reading_remark
     from egoqa.harness.report.run_tables import run_tables
+    from egoqa.harness.report.summary import Summary
 
     result = api.replay(folder, data=data, trust=trust, watcher=Terminal())
     faults = result.misses + result.differences
-    summary = api.summarize(result.run, by) | {"misses": result.misses, "differences": result.differences}
-    today = api.summarize(result.today, by) if result.today.as_saved else summary
-    summary |= {"changes": result.changes, "today": {name: today[name] for name in ("accuracy", "measures")}}
+    summary = Summary(result.run, by)
     if remark := reading_remark(result.today):
-        summary["remarks"].insert(0, f"{remark} The scores here are the saved ones.")
+        summary.remarks.insert(0, f"{remark} The scores here are the saved ones.")
     if as_json or not faults:
-        print_result(summary, run_tables(summary), style, as_json)
+        today = (Summary(result.today, by) if result.today.as_saved else summary).to_json()
+        found: dict[str, Any] = {"misses": result.misses, "differences": result.differences, "changes": result.changes}
+        found["today"] = {name: today[name] for name in ("accuracy", "measures")}
+        print_result(summary.to_json() | found, run_tables(summary), style, as_json)
     for fault in faults[:_MISSES_SHOWN]:
         tell(fault)
     if faults:
@@ -193,34 +198,36 @@ def _report(make: Callable[[], "Run"], terminal: "Terminal", by: str, style: str
     from egoqa.commands.terminal import print_result, tell
     from egoqa.harness.engine.execution import Interrupted
     from egoqa.harness.report.run_tables import run_tables
+    from egoqa.harness.report.summary import Summary
 
     stop = None
     try:
         made = make()
     except Interrupted as error:
         made, stop = error.run, error
-    summary = api.summarize(made, by)
+    summary = Summary(made, by)
     if as_json or not stop:
-        print_result(summary, run_tables(summary), style, as_json)
-    terminal.tell_spent(summary["new_calls"], summary["new_usd"])
+        print_result(summary.to_json(), run_tables(summary), style, as_json)
+    terminal.tell_spent(made.spent.calls, summary.new_usd)
     if made.folder:
         tell(f"The run is in {made.folder}")
     if stop:
         raise stop
     if not made.complete:
-        raise api.EgoqaError(f"the result is incomplete{_advice(made, summary)}")
+        raise api.EgoqaError(f"the result is incomplete{_advice(summary)}")
 
 
-def _advice(made: "Run", summary: dict[str, Any]) -> str:
-    if summary["failed_stages"]:
-        return f": {summary['failed_stages'][0]}"
+def _advice(summary: "Summary") -> str:
+    made = summary.run
+    if made.failed_stages:
+        return f": {made.failed_stages[0]}"
     if made.header.damaged:
         return f": {counted(len(made.header.damaged), 'question was', 'questions were')} skipped for damaged files"
-    if (reader := summary["reader"]) and any(record.error and record.trials for record in made.records):
-        return f"; the same command with --reader {reader} asks for the missing readings"
-    if summary["status"]["error"]:
-        return "" if summary["predictions_from"] else "; `egoqa run` with the same options asks again for failed calls"
-    judges = [name for name, judge in summary["judges"].items() if judge["status"]["error"]]
+    if (reader := made.header.reader) and any(record.error and record.trials for record in made.records):
+        return f"; the same command with --reader {reader['model']} asks for the missing readings"
+    if summary.overall.status["error"]:
+        return "" if made.header.predictions_from else "; `egoqa run` with the same options asks again for failed calls"
+    judges = [name for name, verdicts in summary.verdicts.items() if verdicts.status["error"]]
     return f"; `egoqa score RUN --judge {judges[0]}` asks for the missing verdicts" if judges else ""
 
 

@@ -45,7 +45,7 @@ def suite(name: str | None, dry_run: bool, style: str, as_json: bool, **given: A
     from egoqa.commands.terminal import Terminal, print_result, tell
     from egoqa.errors import EgoqaError
     from egoqa.suites import tables
-    from egoqa.suites.running import SuiteStopped
+    from egoqa.suites.running import SuiteStopped, carry_out
 
     if name is None:
         print_result(suites.shipped(), [tables.shipped_table()], style, as_json)
@@ -63,18 +63,20 @@ def suite(name: str | None, dry_run: bool, style: str, as_json: bool, **given: A
         return
     stop = None
     try:
-        result = suites.run_suite(name, **given)
+        result = carry_out(name, **given)
     except SuiteStopped as error:
-        result, stop = error.result, error
-    if as_json:
-        print_result(result, [], style, as_json)
-    elif layout and not stop:
-        paper_table.show(tables.suite_paper_table(result, layout), result["comparisons"].values(), style)
-    elif not stop:
-        print_result(result, tables.suite_tables(result), style)
-    terminal.tell_spent(result["new_calls"], result["new_usd"])
-    tell(f"The runs are in {result['folder']}")
-    if not result["complete"]:
+        outline, stop = error.result, error
+        if as_json:
+            print_result(outline, [], style, as_json)
+    else:
+        outline = result.outline
+        if layout:
+            paper_table.show(tables.suite_paper_table(result, layout), result.comparisons.values(), style)
+        else:
+            print_result(result.to_json(), tables.suite_tables(result), style, as_json)
+    terminal.tell_spent(outline["new_calls"], outline["new_usd"])
+    tell(f"The runs are in {outline['folder']}")
+    if not outline["complete"]:
         raise stop or EgoqaError("the result is incomplete; the same command tries the rest again")
 
 

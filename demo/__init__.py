@@ -7,8 +7,9 @@ from pathlib import Path
 
 from egoqa import api
 from egoqa.cache.keys import Json
-from egoqa.harness.report.comparison_score_tables import score_tables
-from egoqa.harness.report.comparison_test_tables import pair_tables
+from egoqa.harness.report.compare.comparison import Comparison
+from egoqa.harness.report.compare.tables import score_tables
+from egoqa.harness.report.measures import ACCURACY
 from egoqa.harness.report.table import Table, percent
 from egoqa.harness.runs.record import Run
 
@@ -52,17 +53,16 @@ def copy_to(out: Path, with_runs: bool) -> None:
             raise api.EgoqaError(f"{out / part} holds something else; choose another --out")
 
 
-def summary_table(compared: Json) -> Table:
+def summary_table(compared: Comparison) -> Table:
     """The scores, with each method's paired test against the first."""
-    [scores], [tests] = score_tables(compared), pair_tables(compared)
-    baseline = scores.texts[0][0]
-    rows = [dict(zip(tests.columns, row, strict=True)) for row in tests.texts]
-    gaps = {row["Run"]: f"{row['Gap']}, {row['Verdict']}" for row in rows if row["Against"] == baseline}
-    chance = percent(compared["runs"][0]["baselines"]["chance"]).text
+    [scores], baseline = score_tables(compared), compared.rows[0]
+    tests = {pair.run: pair.test for pair in compared.pairs if pair.against == baseline.name}
+    gaps = {name: f"{ACCURACY.scale.gap(test.difference)}, {test.verdict}" for name, test in tests.items() if test}
+    chance = percent(base.chance if (base := baseline.summary.baselines) else None).text
     return replace(
         scores,
         title=f"{scores.title} (chance is {chance})",
-        columns=[*scores.columns, f"Against {baseline}"],
+        columns=[*scores.columns, f"Against {baseline.name}"],
         rows=[[*row, gaps.get(str(row[0]), "")] for row in scores.rows],
         notes=[_EXPLANATION],
     )

@@ -17,7 +17,7 @@ from egoqa.harness.core.addresses import public_url, without_address
 from egoqa.harness.core.files import read_table, user_path
 from egoqa.harness.core.settings import Settings, assignment
 from egoqa.harness.models.naming import provider_for
-from egoqa.harness.report.comparison_seeds import seed_rows, without_seed
+from egoqa.harness.report.compare.names import seed_rows, without_seed
 from egoqa.harness.train.recipe import SETTINGS
 
 TRAINED_WITH = ("task", *(name for name in SETTINGS if name not in ("out", "split", "domain", "type", "limit")))

@@ -4,6 +4,9 @@ import sys
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
+
+from msgspec import to_builtins
 
 from egoqa.api.loading import task_for
 from egoqa.cache.keys import Json, digest
@@ -11,16 +14,46 @@ from egoqa.errors import EgoqaError
 from egoqa.harness.core.settings import Settings
 from egoqa.harness.core.task import typed
 from egoqa.harness.data.splits import read_split, source_for
-from egoqa.harness.report.comparison import comparison
-from egoqa.harness.report.comparison_figures import Figure, Reading, Scope, advice, figures
-from egoqa.harness.report.comparison_labels import rows_of, warnings_of
-from egoqa.harness.report.comparison_paper import check_columns
+from egoqa.harness.report.compare.comparison import Caveats, comparison
+from egoqa.harness.report.compare.figures import Figure, Reading, Scope, advice, figures
+from egoqa.harness.report.compare.paper import check_columns
+from egoqa.harness.report.measures import judge_measures
 from egoqa.harness.runs.record import Run
 from egoqa.suites.files import Row, Suite
 
 Done = Sequence[tuple[Row, Run]]
 
-_RANGES = {"share": (1, "a fraction, as 0.489 for 48.9%"), "score": (5, "a score from 0 to 5")}
+
+class Published(NamedTuple):
+    """A published figure beside the measured one. A cited row, which is not run, has only the first five fields."""
+
+    row: str
+    task: str
+    name: str  # of the figure, as the suite's file has it
+    figure: Figure
+    value: float
+    measured: Reading = Reading()
+    note: str = ""
+    seeds: Sequence[int] = ()
+    caveats: Caveats = Caveats()
+    published_for: Sequence[str] = ()  # the models that others were swapped in for
+
+    def to_json(self) -> Json:
+        return {
+            "row": self.row,
+            "task": self.task,
+            "note": self.note,
+            "seeds": list(self.seeds),
+            **to_builtins(self.caveats),
+            "figure": self.name,
+            "label": self.figure.label,
+            "unit": self.figure.unit,
+            "published": self.value,
+            "measured": self.measured.value,
+            "interval": self.measured.interval,
+            "questions": self.measured.questions,
+            "published_for": ", ".join(self.published_for) or None,
+        }
 
 
 def check_figure_names(suite: Suite, rows: Sequence[Row]) -> None:
@@ -39,43 +72,29 @@ def check_figure_names(suite: Suite, rows: Sequence[Row]) -> None:
     check_columns([text for text in suite.columns if not text.startswith(others)], scopes)
 
 
-def beside_published(suite: Suite, done: Done) -> list[Json]:
+def beside_published(suite: Suite, done: Done) -> list[Published]:
     """Each published figure with the measured one, which is over the row's own questions and all its seeds."""
     together = defaultdict(list)
     for row, run in done:
         if row.published:
             together[row.seedless_name, row.task, digest(row.published)].append((row, run))
-    found = []
-    for seeds in together.values():
-        row = seeds[0][0]
-        runs = [run for _, run in seeds]
-        compared = comparison(runs, names=[r.name for r, _ in seeds], row_names=[row.seedless_name] * len(seeds))
-        (summary,) = rows_of(compared)
-        scope = _scope(row, [row])
-        known = figures(replace(scope, measure=compared["measure"] or "accuracy"))
-        about = {"row": summary["name"], "task": row.task, "note": row.note, "seeds": summary.get("seeds", [])}
-        about |= warnings_of([summary])
-        for name, value in row.published.items():
-            figure = known[name]
-            beside = _beside(name, value, figure, figure.read(summary))
-            found.append(about | beside | {"published_for": _replaced(row, figure)})
-    return [*_cited(suite, [row for row, _ in done]), *found]
-
-
-def _cited(suite: Suite, rows: Sequence[Row]) -> list[Json]:
-    scopes = _scopes_by_task(suite, rows) if suite.cited else {}
-    not_run: Json = {"note": "", "seeds": [], "published_for": None, **warnings_of([])}
-    return [
-        {"row": row, "task": task, **not_run, **_beside(name, value, figures(scope)[name], Reading(None))}
+    scopes = _scopes_by_task(suite, [row for row, _ in done]) if suite.cited else {}
+    found = [
+        Published(row, task, name, figures(scope)[name], value)
         for row, by_task in suite.cited.items()
         for task, scope in scopes.items()
         for name, value in by_task[task].items()
     ]
-
-
-def _beside(name: str, published: float, figure: Figure, measured: Reading) -> Json:
-    about = {"figure": name, "label": figure.label, "unit": figure.unit, "published": published}
-    return about | {"measured": measured.value, "interval": measured.interval, "questions": measured.questions}
+    for seeds in together.values():
+        row, names = seeds[0][0], [row.name for row, _ in seeds]
+        compared = comparison([run for _, run in seeds], names, [row.seedless_name] * len(seeds))
+        (entry,), known = compared.rows, figures(replace(_scope(row, [row]), tested=compared.measure))
+        numbers = entry.seed_numbers if entry.seeds else []
+        for name, value in row.published.items():
+            figure = known[name]
+            about = figure.read(entry), row.note, numbers, entry.caveats, _replaced(row, figure)
+            found.append(Published(entry.name, row.task, name, figure, value, *about))
+    return found
 
 
 def _check_published(published: Json, scope: Scope, where: str) -> None:
@@ -83,7 +102,11 @@ def _check_published(published: Json, scope: Scope, where: str) -> None:
     for name, value in published.items():
         if name not in known:
             raise EgoqaError(f"{where}: there is no published figure {name!r}; {advice(name, known)}")
-        top, expected = _RANGES.get(known[name].unit, (sys.float_info.max, "0 or more"))
+        top, expected = sys.float_info.max, "0 or more"
+        if known[name].unit == "share":
+            top, expected = 1, "a fraction, as 0.489 for 48.9%"
+        elif measure := known[name].measure:
+            top, expected = measure.scale.top, f"a score from 0 to {measure.scale.top:g}"
         if not 0 <= value <= top:
             raise EgoqaError(f"{where}: published {name} = {value} must be {expected}")
 
@@ -94,13 +117,12 @@ def _judges(row: Row) -> list[str]:
     return [*row.judges, *(f"{judge} (not used)" for judge in unused)]
 
 
-def _replaced(row: Row, figure: Figure) -> str | None:
+def _replaced(row: Row, figure: Figure) -> list[str]:
     """The models that the figure was published for, where others were swapped in."""
     own_model, *own_judges = row.published_models
     behind = [(own_model, row.model)]
     behind += [(own, used) for own, used in zip(own_judges, row.judges, strict=False) if used == figure.judge]
-    gone = [own for own, used in behind if own != used]
-    return ", ".join(dict.fromkeys(gone)) or None
+    return list(dict.fromkeys(own for own, used in behind if own != used))
 
 
 def _scopes_by_task(suite: Suite, rows: Sequence[Row]) -> dict[str, Scope]:
@@ -116,6 +138,6 @@ def _scope(row: Row, judged: Sequence[Row]) -> Scope:
         samples = read_split(task, source_for(task, settings), settings.split or task.splits[0])
         types = sorted({typed(task, sample).type or "none" for sample in samples})
         types_by_domain = {sample.domain: types for sample in samples}
-    judges = list(dict.fromkeys(judge for other in judged for judge in _judges(other)))
+    judges = {judge: judge_measures(judge) for other in judged for judge in _judges(other)}
     all_types = list(dict.fromkeys(kind for kinds in types_by_domain.values() for kind in kinds))
     return Scope(task.open_ended, list(types_by_domain), judges, all_types)

@@ -4,7 +4,7 @@ import math
 import os
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from egoqa import api
@@ -19,15 +19,15 @@ from egoqa.harness.engine.execution import Interrupted
 from egoqa.harness.engine.seeds import IDLE_SEED
 from egoqa.harness.models.hosted.lifecycle import Retired
 from egoqa.harness.money.spending import Spending
-from egoqa.harness.report.comparison import comparison
-from egoqa.harness.report.comparison_questions import NothingShared
+from egoqa.harness.report.compare.comparison import Comparison, comparison
+from egoqa.harness.report.compare.questions import NothingShared
 from egoqa.harness.report.usage import TOKEN_KINDS
 from egoqa.harness.runs.finding import SuiteEntry, write_suite_index
 from egoqa.harness.runs.record import Run
 from egoqa.harness.train.folder import OtherTraining
 from egoqa.suites.files import Row, blaming, short_name
 from egoqa.suites.planning import SuitePlan, plan_suite, run_folder_name
-from egoqa.suites.published import Done, beside_published
+from egoqa.suites.published import Done, Published, beside_published
 
 _FIGURES = (
     "calls", "tokens", "hosted_usd", "known_hosted_usd", "prices", "unpriced", "unpriced_calls", "at_least",
@@ -43,19 +43,42 @@ class SuiteStopped(Stopped):
         self.result = result
 
 
+@dataclass(frozen=True)
+class SuiteResult:
+    plan: SuitePlan
+    outline: Json  # as for a suite that was stopped
+    comparisons: dict[str, Comparison]  # by task
+    published: list[Published]
+
+    def to_json(self) -> Json:
+        return self.outline | {
+            "overrides": self.plan.overrides,
+            "remarks": self.plan.remarks,
+            "comparisons": {task: compared.to_json() for task, compared in self.comparisons.items()},
+            "published": [figure.to_json() for figure in self.published],
+            "notes": self.plan.suite.notes,
+            "columns": self.plan.suite.columns,
+            "cited": self.plan.suite.cited,
+        }
+
+
 @reporting_user_mistakes()
 def estimate_suite(suite: str | os.PathLike[str], *, watcher: Watcher | None = None, **options: Any) -> Json:
     """What is not cached yet, by row and in all. It takes the options of `run_suite`."""
     return _estimate(plan_suite(suite, **options), watcher or Watcher())
 
 
-@reporting_user_mistakes()
 def run_suite(suite: str | os.PathLike[str], *, watcher: Watcher | None = None, **options: Any) -> Json:
     """Train and run every row, or resume. Returns one comparison for each task, and the published figures.
 
     The options are those of `egoqa suite`, as in `only=["RD"]`, `successors=True`, `swap={"openai/a": "openai/b"}`
     and `train_option={"epochs": 1}`. Settings such as `limit=20` are laid over every row to which they apply.
     """
+    return carry_out(suite, watcher=watcher, **options).to_json()
+
+
+@reporting_user_mistakes()
+def carry_out(suite: str | os.PathLike[str], *, watcher: Watcher | None = None, **options: Any) -> SuiteResult:
     plan, watcher = plan_suite(suite, **options), watcher or Watcher()
     spending = Spending(plan.given.budget, plan.given.yes, watcher)
     if not plan.given.offline:
@@ -70,15 +93,9 @@ def run_suite(suite: str | os.PathLike[str], *, watcher: Watcher | None = None, 
         except Interrupted as stop:
             raise SuiteStopped(str(stop), _outline(plan, [*runs, stop.run])) from None
     done = list(zip(plan.rows, runs, strict=True))
-    return _outline(plan, runs) | {
-        "overrides": plan.overrides,
-        "remarks": plan.remarks,
-        "comparisons": _comparisons(done, plan.given.seed),
-        "published": beside_published(plan.suite, done),
-        "notes": plan.suite.notes,
-        "columns": plan.suite.columns,
-        "cited": plan.suite.cited,
-    }
+    return SuiteResult(
+        plan, _outline(plan, runs), _comparisons(done, plan.given.seed), beside_published(plan.suite, done)
+    )
 
 
 def _run_row(plan: SuitePlan, row: Row, spending: Spending) -> Run:
@@ -109,7 +126,7 @@ def _with_judges(run: Run, names: Sequence[str]) -> Run:
     return replace(run, header=replace(run.header, judges=judges), records=records, calls=calls)
 
 
-def _comparisons(done: Done, seed: int) -> dict[str, Json]:
+def _comparisons(done: Done, seed: int) -> dict[str, Comparison]:
     """One for each task or, where its rows have no question in common, one for each choice of questions."""
     found = {}
     for task in dict.fromkeys(row.task for row, _ in done):
@@ -124,9 +141,9 @@ def _comparisons(done: Done, seed: int) -> dict[str, Json]:
     return found
 
 
-def _compared(done: Done, seed: int) -> Json:
+def _compared(done: Done, seed: int) -> Comparison:
     names, seedless = [row.name for row, _ in done], [row.seedless_name for row, _ in done]
-    return comparison([run for _, run in done], names=names, seed=seed, row_names=seedless)
+    return comparison([run for _, run in done], names, seedless, seed=seed)
 
 
 def _questions_of(row: Row) -> str:

@@ -7,27 +7,24 @@ from dataclasses import replace
 from egoqa.cache.keys import Json
 from egoqa.harness.core.plural import counted
 from egoqa.harness.core.settings import flag
-from egoqa.harness.report.comparison_figures import shown
-from egoqa.harness.report.comparison_labels import marked_name
-from egoqa.harness.report.comparison_paper import Layout, paper_table
-from egoqa.harness.report.comparison_tables import comparison_tables
-from egoqa.harness.report.table import Cell, Table, count, dollars, span
+from egoqa.harness.report.compare.figures import shown
+from egoqa.harness.report.compare.paper import Layout, paper_table
+from egoqa.harness.report.compare.tables import comparison_tables
+from egoqa.harness.report.table import NOTHING, Cell, Cells, Table, count, dollars, span
 from egoqa.suites.files import Suite, read_suite, shipped
-
-_Row = list[str | Cell]
-_NOTHING = Cell(None, "-")
+from egoqa.suites.running import SuiteResult
 
 
 def shipped_table() -> Table:
     suites = sorted(map(read_suite, shipped()), key=_listing_order)
-    rows: list[_Row] = [[suite.file.stem, suite.paper_table or "-", suite.title] for suite in suites]
+    rows: list[Cells] = [[suite.file.stem, suite.paper_table or "-", suite.title] for suite in suites]
     notes = ["RD is Murakawa and Tamaki, arXiv 2605.27885. QaEgo4D is Patel, Chitalia and Yang, arXiv 2504.04550."]
     return Table("Suites", ["Name", "Gives", "About"], rows, notes)
 
 
 def estimate_tables(estimate: Json) -> list[Table]:
     several_tasks = len({row["task"] for row in estimate["rows"]}) > 1
-    rows: list[_Row] = [
+    rows: list[Cells] = [
         [_estimated_name(row, several_tasks), *_amounts(row, row["hosted_usd"])] for row in estimate["rows"]
     ]
     total = "total without retired models" if estimate["retired"] else "total"
@@ -45,20 +42,20 @@ def estimate_tables(estimate: Json) -> list[Table]:
     return [Table(f"Estimate: {estimate['title']}", ["Row", "Calls", "Input", "Output", "Billed"], rows, notes)]
 
 
-def suite_tables(result: Json) -> list[Table]:
-    compared = result["comparisons"]
+def suite_tables(result: SuiteResult) -> list[Table]:
     tables = [
-        replace(table, title=f"{task}: {table.title}") if len(compared) > 1 else table
-        for task, comparison in compared.items()
-        for table in comparison_tables(comparison | {"remarks": _remarks(result) + comparison["remarks"]})
+        replace(table, title=f"{task}: {table.title}") if len(result.comparisons) > 1 else table
+        for task, compared in result.comparisons.items()
+        for table in comparison_tables(replace(compared, remarks=_remarks(result) + compared.remarks))
     ]
-    return [*tables, _published(result)] if result["published"] else tables
+    return [*tables, _published(result)] if result.published else tables
 
 
-def suite_paper_table(result: Json, layout: Layout) -> Table:
+def suite_paper_table(result: SuiteResult, layout: Layout) -> Table:
     """The suite's own columns and title serve where the layout has none."""
-    layout = replace(layout, columns=layout.columns or result["columns"], caption=layout.caption or result["title"])
-    table = paper_table(result["comparisons"], layout, result["cited"])
+    suite = result.plan.suite
+    layout = replace(layout, columns=layout.columns or suite.columns, caption=layout.caption or suite.title)
+    table = paper_table(result.comparisons, layout, suite.cited)
     return replace(table, notes=[*table.notes, *_remarks(result)])
 
 
@@ -83,7 +80,7 @@ def _estimated_name(row: Json, with_task: bool) -> str:
 
 def _amounts(estimate: Json, usd: float | None) -> list[Cell]:
     if not (tokens := estimate["tokens"]):
-        return [_NOTHING] * 4
+        return [NOTHING] * 4
     return [
         count(estimate["calls"]),
         count(tokens["input"]),
@@ -92,49 +89,46 @@ def _amounts(estimate: Json, usd: float | None) -> list[Cell]:
     ]
 
 
-def _published(result: Json) -> Table:
-    figures = result["published"]
-    several_tasks = len({figure["task"] for figure in figures}) > 1
+def _published(result: SuiteResult) -> Table:
+    figures = result.published
+    several_tasks = len({one.task for one in figures}) > 1
     # A published share keeps the second decimal, if its paper gives one.
-    digits = 1 if all(round(f["published"], 3) == f["published"] for f in figures if f["unit"] == "share") else 2
-    rows: list[_Row] = [
+    digits = 1 if all(round(one.value, 3) == one.value for one in figures if one.figure.unit == "share") else 2
+    rows: list[Cells] = [
         [
-            marked_name(figure | {"name": figure["row"]}),
-            *([figure["task"]] if several_tasks else []),
-            figure["label"] + ("*" if figure["published_for"] else ""),
-            shown(figure["published"], figure["unit"], digits),
-            _NOTHING if figure["measured"] is None else shown(figure["measured"], figure["unit"], digits),
-            span(figure["interval"], figure["unit"] == "share"),
-            _NOTHING if figure["questions"] is None else count(figure["questions"]),
+            one.caveats.marked(one.row, len(one.seeds)),
+            *([one.task] if several_tasks else []),
+            one.figure.label + ("*" if one.published_for else ""),
+            shown(one.value, one.figure.unit, digits),
+            NOTHING if one.measured.value is None else shown(one.measured.value, one.figure.unit, digits),
+            span(one.measured.interval, one.figure.unit == "share"),
+            NOTHING if one.measured.questions is None else count(one.measured.questions),
         ]
-        for figure in figures
+        for one in figures
     ]
     keys = ["Row", "Task", "Figure"] if several_tasks else ["Row", "Figure"]
     columns = [*keys, "Published", "Measured", "95% interval", "n"]
     return Table("Published and measured", columns, rows, _published_notes(result), keys=len(keys))
 
 
-def _published_notes(result: Json) -> list[str]:
-    figures = result["published"]
-    notes = [
-        f"The published figures are not egoqa's. {result['source']}".strip(),
-        "n is the number of questions scored.",
-    ]
-    if originals := dict.fromkeys(m for f in figures if f["published_for"] for m in f["published_for"].split(", ")):
+def _published_notes(result: SuiteResult) -> list[str]:
+    suite = result.plan.suite
+    notes = [f"The published figures are not egoqa's. {suite.source}".strip(), "n is the number of questions scored."]
+    if originals := dict.fromkeys(model for one in result.published for model in one.published_for):
         notes.append(f"* Published for {' or '.join(originals)}, and measured with another model in its place.")
     noted: defaultdict[str, dict[str, None]] = defaultdict(dict)
-    for figure in figures:
-        if figure["note"]:
-            noted[figure["note"]][figure["row"]] = None
+    for one in result.published:
+        if one.note:
+            noted[one.note][one.row] = None
     notes += [f"{'; '.join(rows)}: {note}" for note, rows in noted.items()]
-    return [*notes, *result["notes"], *_remarks(result)]
+    return [*notes, *suite.notes, *_remarks(result)]
 
 
-def _remarks(result: Json) -> list[str]:
+def _remarks(result: SuiteResult) -> list[str]:
     """What sets this result apart from the one that the suite's file describes."""
     changes = ", ".join(
         f"{flag(name)} {', '.join(value) if isinstance(value, list) else value}"
-        for name, value in result["overrides"].items()
+        for name, value in result.plan.overrides.items()
     )
     overridden = [f"Measured with settings that are not the suite's own: {changes}."] if changes else []
-    return [*overridden, *result["remarks"]]
+    return [*overridden, *result.plan.remarks]

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from egoqa.cache.keys import Json
 from egoqa.errors import EgoqaError
-from egoqa.harness.report.measures import mean_and_interval, measures
-from egoqa.harness.report.table import Cell, Table, count, dollars, percent
-from egoqa.harness.report.usage import prices_of, usage
+from egoqa.harness.report.measures import Mean
+from egoqa.harness.report.summary import Summary
+from egoqa.harness.report.table import Cells, Table, count, dollars, percent
 from egoqa.harness.runs.finding import run_folders
 from egoqa.harness.runs.reading import read_run
 from egoqa.harness.runs.record import Run
@@ -28,7 +28,7 @@ def listed_runs(directory: Path) -> list[Json]:
 
 
 def listing_table(rows: list[Json], directory: Path) -> Table:
-    cells: list[list[str | Cell]] = [
+    cells: list[Cells] = [
         [str(Path(row["folder"]).relative_to(directory)), (row["date"] or "-")[:10],
          *(row[name] or "-" for name in ("task", "model", "method")),
          count(row["questions"]), percent(row["score"]), dollars(row["usd"]), row["state"]]
@@ -42,9 +42,9 @@ def listing_table(rows: list[Json], directory: Path) -> Table:
 
 
 def _about(run: Run) -> Json:
-    header, available = run.header, measures(run)
-    measure = available.get(f"{header.judges[0]['model']} accuracy" if header.judges else "accuracy")
-    score = mean_and_interval(run.records, measure) if measure else {"mean": None, "questions": len(run.samples)}
+    header, summary = run.header, Summary(run)
+    measure = summary.accuracy and next((judge.accuracy for judge in summary.judges.values()), summary.accuracy)
+    score = measure.mean(run.records) if measure else Mean(len(run.samples))
     marks = {"edited": run.edited, "trained on": header.trained_on, "answers replaced": header.replaced_answers}
     state = "complete" if run.complete else "incomplete" if header.finished else "unfinished"
     return {
@@ -53,10 +53,10 @@ def _about(run: Run) -> Json:
         "model": header.predictions_from
         or header.settings["model"] + (f" + {header.adapter}" if header.adapter else ""),
         "method": None if header.predictions_from else header.settings["method"],
-        "questions": score["questions"],
+        "questions": score.questions,
         "measure": measure and measure.label,
-        "score": score["mean"],
-        "usd": usage(run.calls.values(), prices_of(header))["usd"] if run.calls else None,
+        "score": score.mean,
+        "usd": summary.expenses.usd if run.calls else None,
         "command": header.command or None,
         "state": ", ".join([state, *(mark for mark, present in marks.items() if present)]),
         "problem": None,

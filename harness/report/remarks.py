@@ -1,14 +1,12 @@
 """What a reader must know before trusting a run's numbers."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from statistics import fmean
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from textwrap import shorten
 
 from egoqa.harness.core.plural import counted
-from egoqa.harness.report.measures import METRIC_LABELS, Measure, measures, per_question
-from egoqa.harness.report.table import number, percent
-from egoqa.harness.report.usage import version_remarks
+from egoqa.harness.report.measures import TEXT_METRICS, measures
 from egoqa.harness.runs.record import Record, Run
 
 _MANY = 0.05  # of the replies
@@ -18,15 +16,16 @@ _MOST_NOTES = 8
 
 def remarks(run: Run, quotes: bool = True) -> list[str]:
     """Without `quotes`, no remark holds the text of a reply, an error or a method's note."""
-    found = [
+    return [
         *_state(run, quotes),
         *_examples(run),
         *_routes(run),
         *(_notes(run) if quotes else ()),
         *_unread(run, quotes),
         *_calls(run),
+        *_versions(run),
+        *run.header.remarks,
     ]
-    return found + version_remarks(run.calls.values()) + run.header.remarks
 
 
 def reading_remark(run: Run) -> str | None:
@@ -38,8 +37,9 @@ def reading_remark(run: Run) -> str | None:
     changed = {old.id for old in before if _outcome(old) != _outcome(today[old.id, old.shuffle])}
     sentences, measurable = [], measures(run)
     for name, measure in measures(saved).items():
-        now = _mean(run.records, measure) if name in measurable else "not measured"
-        if (then := _mean(before, measure)) != now:
+        then, now = (measure.scale.cell(measure.mean(records).mean).text for records in (before, run.records))
+        now = now if name in measurable else "not measured"
+        if then != now:
             sentences.append(f"{measure.label} is {then} as saved, and {now} by today's rules.")
     if not (changed or sentences):
         return None
@@ -51,12 +51,6 @@ def reading_remark(run: Run) -> str | None:
 
 def _outcome(record: Record) -> tuple[object, ...]:
     return record.prediction, record.scores.get("exact_match"), record.verdicts
-
-
-def _mean(records: Sequence[Record], measure: Measure) -> str:
-    values = per_question(records, measure).values()
-    mean = fmean(values) if values else None
-    return (percent(mean) if measure.top == 1 else number(mean)).text
 
 
 def _state(run: Run, quotes: bool) -> Iterator[str]:
@@ -82,7 +76,7 @@ def _state(run: Run, quotes: bool) -> Iterator[str]:
     if 0 < labelled < len(run.samples):
         yield f"Only {labelled:,} of the {len(run.samples):,} questions have an answer, and the scores are over those."
     available = measures(run) if header.open_ended else {}
-    if available and (absent := [label for name, label in METRIC_LABELS.items() if name not in available]):
+    if available and (absent := [metric.label for metric in TEXT_METRICS if metric.name not in available]):
         yield f"Not measured: {', '.join(absent)}. `egoqa score` adds them, given the metrics extra."
 
 
@@ -148,3 +142,19 @@ def _calls(run: Run) -> Iterator[str]:
         yield f"In {replies} {words} together held under half of the first token's probability."
     if silent := sum(not call.response.usage.reported for call in run.calls.values()):
         yield f"The server gave no token counts for {counted(silent, 'call')}, so the totals are unknown."
+
+
+def _versions(run: Run) -> Iterator[str]:
+    """Where the model that answered is not the one asked for, or changed on the way."""
+    seen: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for call in run.calls.values():
+        if call.response.version:
+            seen[call.model][call.response.version] += 1
+    for model, versions in seen.items():
+        listing = ", ".join(f"{version} ({counted(count, 'call')})" for version, count in sorted(versions.items()))
+        # A date or build number after the name is the same model, pinned.
+        asked = re.escape(model.partition("/")[2].removeprefix("models/")) + r"(-\d{3,4}(-?\d\d-?\d\d)?|@\w+)?"
+        if len(versions) > 1:
+            yield f"The model behind {model} changed within this run: {listing}."
+        elif not re.fullmatch(asked, next(iter(versions)).removeprefix("models/")):
+            yield f"{model} was asked for, but {listing} answered."

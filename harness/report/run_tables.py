@@ -1,16 +1,24 @@
 """A run's summary, or an estimate, as tables."""
 
-from egoqa.cache.keys import Json
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from msgspec.structs import astuple
+
+from egoqa.harness.core.chat import Phase
 from egoqa.harness.core.plural import counted
 from egoqa.harness.core.settings import changed_settings
 from egoqa.harness.core.sizes import size_text
-from egoqa.harness.report.blind import blind_tables
-from egoqa.harness.report.evidence import evidence_tables
-from egoqa.harness.report.measures import METRIC_LABELS
-from egoqa.harness.report.table import Cell, Table, count, dollars, duration, memory, number, percent, span
-from egoqa.harness.report.usage import TOKEN_KINDS
-from egoqa.harness.runs.record import STATUSES, FramesShown
+from egoqa.harness.report.estimate import Estimate
+from egoqa.harness.report.summary import ERROR_SCORE, Baselines, BlindScores, EvidenceRate, EvidenceRates, Summary
+from egoqa.harness.report.table import Cells, Column, Table, count, dollars, duration, memory, number, percent, span
+from egoqa.harness.report.usage import TOKEN_KINDS, Expenses, Totals
+from egoqa.harness.runs.record import STATUSES, FramesShown, Header
 
+T = TypeVar("T")
+
+EVIDENCE_NOTE = "Touched is the share of questions with a frame in the interval that shows the answer."
 _COSTS = {
     "input": "Input",
     "cached": "Cached",
@@ -20,60 +28,77 @@ _COSTS = {
     "storage": "Store",
 }
 _SIZES_NAMED = 2
-_Row = list[str | Cell]
 
 
-def run_tables(summary: Json) -> list[Table]:
-    tables = [settings_table(summary), *_unmarked_scores(summary), *_replies(summary)]
-    if summary["positions"]:
-        shares = summary["positions"]
+def run_tables(summary: Summary) -> list[Table]:
+    settings = _settings_table(summary.run.header, summary.uses_support, summary.remarks)
+    tables = [settings, *_unmarked_scores(summary), *_replies(summary)]
+    if shares := summary.positions:
         note = "An unbiased model that is shown every rotation picks each position equally often."
-        tables.append(
-            Table("Position bias", ["Position", *shares], [["picked", *map(percent, shares.values())]], [note])
-        )
-    tables += usage_tables(summary) if summary["calls"] else []
-    return [_marked(table, summary) for table in tables]
+        picked: Cells = ["picked", *map(percent, shares.values())]
+        tables.append(Table("Position bias", ["Position", *shares], [picked], [note]))
+    return _marked([*tables, *_usage_tables(summary.expenses)], summary)
 
 
-def score_tables(summary: Json) -> list[Table]:
-    return [_marked(table, summary) for table in _unmarked_scores(summary)]
+def score_tables(summary: Summary) -> list[Table]:
+    return _marked(_unmarked_scores(summary), summary)
 
 
-def _unmarked_scores(summary: Json) -> list[Table]:
-    return [_scores(summary), *_judges(summary), *blind_tables(summary), *evidence_tables(summary)]
-
-
-def estimate_tables(estimate: Json) -> list[Table]:
-    missing, cached = counted(estimate["calls"], "call is", "calls are"), counted(estimate["cached_calls"], "is", "are")
-    notes = [f"Dry run: {'at least ' if estimate['at_least'] else ''}{missing} not in the cache, and {cached}."]
-    if estimate["at_least"]:
+def estimate_tables(estimate: Estimate) -> list[Table]:
+    missing = counted(estimate.expenses.calls, "call is", "calls are")
+    cached, header = counted(estimate.cached_calls, "is", "are"), estimate.run.header
+    notes = [f"Dry run: {'at least ' if estimate.at_least else ''}{missing} not in the cache, and {cached}."]
+    if estimate.at_least:
         notes.append("Later calls depend on replies that do not exist yet, so they are not counted.")
-    head = settings_table(estimate | {"remarks": notes + estimate["assumptions"] + estimate["remarks"]})
-    return [head, *evidence_tables(estimate), *(usage_tables(estimate, estimated=True) if estimate["calls"] else [])]
+    return [
+        _settings_table(header, header.uses_support, notes + estimate.assumptions + estimate.remarks),
+        *_evidence_tables(estimate.evidence),
+        *_usage_tables(estimate.expenses, estimated=True, at_least=estimate.at_least),
+    ]
 
 
-def settings_table(summary: Json) -> Table:
-    settings = summary["settings"]
-    rows: list[_Row] = [["task", f"{settings['task']}, {settings['split']} split"]]
-    if summary.get("predictions_from"):
-        return Table(
-            "Run", ["Setting", "Value"], [*rows, ["predictions", summary["predictions_from"]]], summary["remarks"]
-        )
-    adapter = f" + adapter {summary['adapter']}" if summary["adapter"] else ""
+def baselines_note(base: Baselines) -> str:
+    chance, common = percent(base.chance).text, percent(base.most_common_accuracy).text
+    return f"Chance is {chance}; always answering {base.most_common_letter} gives {common}."
+
+
+def blind_rules_table(blind: BlindScores) -> Table:
+    rows: list[Cells] = [
+        [name, rule.about, percent(rule.support_accuracy), percent(rule.accuracy)] for name, rule in blind.rules.items()
+    ]
+    note = f"The rules see only the options, and are learnt from {blind.examples:,} support questions."
+    return Table("Blind baselines", ["Rule", "Goes by", "On support", "Here"], rows, [note])
+
+
+def evidence_columns(rates: Sequence[EvidenceRate]) -> list[Column]:
+    return [
+        ("Questions", [count(rate.questions) for rate in rates]),
+        ("Frames", [number(rate.frames, 1) for rate in rates]),
+        ("Touched", [percent(rate.touched) for rate in rates]),
+        ("95% interval", [span(rate.interval) for rate in rates]),
+    ]
+
+
+def _settings_table(header: Header, uses_support: bool, remarks: list[str]) -> Table:
+    settings = header.settings
+    rows: list[Cells] = [["task", f"{settings['task']}, {settings['split']} split"]]
+    if header.predictions_from:
+        return Table("Run", ["Setting", "Value"], [*rows, ["predictions", header.predictions_from]], remarks)
+    adapter = f" + adapter {header.adapter}" if header.adapter else ""
     rows += [["model", settings["model"] + adapter], ["method", settings["method"]]]
     shown = changed_settings(settings)
-    rows += [["frames", _frames_text(summary["frames"])]] if summary["frames"] else []
+    rows += [["frames", _frames_text(header.frames)]] if header.frames else []
     shown |= {"timestamps": settings["timestamps"]}
     shown["support_frames"] = settings["support_frames"] or "all"
     hidden = {"task", "split", "model", "method"}
-    hidden |= {"support_frames", "support_size"} if not summary["uses_support"] else set()
+    hidden |= {"support_frames", "support_size"} if not uses_support else set()
     hidden |= {"max_pixels"} if settings["resolution"] else set()
     hidden |= {"video_input"} if settings["video_input"] == "images" else set()
     for name in settings:
         if name in shown and name not in hidden:
             value = shown[name]
             rows.append([name.replace("_", " "), ", ".join(value) if isinstance(value, list) else str(value)])
-    return Table("Run", ["Setting", "Value"], rows, summary["remarks"])
+    return Table("Run", ["Setting", "Value"], rows, remarks)
 
 
 def _frames_text(frames: FramesShown) -> str:
@@ -84,121 +109,147 @@ def _frames_text(frames: FramesShown) -> str:
     return f"{text}, before the model's own resizing" if frames["local"] else text
 
 
-def usage_tables(summary: Json, estimated: bool = False) -> list[Table]:
-    parts = [*summary["phases"].items(), *(summary["domains"].items() if len(summary["domains"]) > 1 else [])]
-    parts.append(("total", summary))
-    tokens: list[_Row] = [
-        [name, count(part["calls"]), *(count(part["tokens"][kind]) for kind in TOKEN_KINDS)]
-        + ([] if estimated else [duration(part["seconds"])])
-        for name, part in parts
-    ]
+def _usage_tables(spent: Expenses, estimated: bool = False, at_least: bool = False) -> list[Table]:
+    if not spent.calls:
+        return []
+    parts = [*spent.phases.items(), *(spent.domains.items() if len(spent.domains) > 1 else []), ("total", spent)]
+    tokens: list[Column] = [("Part", [name for name, _ in parts]), ("Calls", [count(part.calls) for _, part in parts])]
+    tokens += [(kind.title(), [count(part.tokens[kind]) for _, part in parts]) for kind in TOKEN_KINDS]
+    tokens += [] if estimated else [("Time", [duration(part.seconds) for _, part in parts])]
     notes = ["Input includes cached." + ("" if estimated else " Time adds up the calls as they were first made.")]
-    if summary["peak_memory"]:
-        notes.append(f"Peak memory of the model: {memory(summary['peak_memory']).text}.")
-    if summary.get("devices"):
-        notes.append(f"Ran on {' and '.join(summary['devices'])}.")
-    priced = any(part["known_usd"] for _, part in parts)
-    columns = ["Part", "Calls", *map(str.title, TOKEN_KINDS), *([] if estimated else ["Time"])]
+    if spent.peak_memory:
+        notes.append(f"Peak memory of the model: {memory(spent.peak_memory).text}.")
+    if spent.devices:
+        notes.append(f"Ran on {' and '.join(spent.devices)}.")
+    largest = max(part.known_usd for _, part in parts)
     title = "Estimated {} by phase and by domain" if estimated else "{} by phase and by domain"
-    title += " (at least)" if summary.get("at_least") else ""
-    tables = [
-        Table(title.format("tokens").capitalize(), columns, tokens, notes + ([] if priced else summary["prices"]))
-    ]
-    if priced:
-        largest = max(part["known_usd"] for _, part in parts)
-        rows: list[_Row] = [[name, *_amounts(part, largest)] for name, part in parts]
+    title += " (at least)" if at_least else ""
+    tables = [Table.by_columns(title.format("tokens").capitalize(), tokens, notes + ([] if largest else spent.prices))]
+    if largest:
+        rows: list[Cells] = [[name, *_amounts(part, largest)] for name, part in parts]
         about = "Create and Store are for context caches. Saved is what caching saved, after both."
         columns = ["Part", *_COSTS.values(), "Total", "Saved"]
-        tables.append(Table(title.format("dollars").capitalize(), columns, rows, [about, *summary["prices"]]))
+        tables.append(Table(title.format("dollars").capitalize(), columns, rows, [about, *spent.prices]))
     return tables
 
 
-def _amounts(part: Json, largest: float) -> list[Cell]:
-    cost = part["cost"] or {}
-    total = dollars(part["usd"], largest, part["known_usd"])
-    return [*(dollars(cost.get(kind), largest) for kind in _COSTS), total, dollars(cost.get("saving"), largest)]
+def _amounts(part: Totals, largest: float) -> Cells:
+    *kinds, saved = (dollars(getattr(part.cost, kind, None), largest) for kind in (*_COSTS, "saving"))
+    return [*kinds, dollars(part.usd, largest, part.known_usd), saved]
 
 
-def _parts(summary: Json) -> list[tuple[str, Json]]:
-    return [*(summary["groups"].items() if list(summary["groups"]) != ["all"] else []), ("overall", summary)]
+def _unmarked_scores(summary: Summary) -> list[Table]:
+    measured = summary.accuracy.label.lower() if summary.accuracy else None
+    return [_scores(summary), *_judges(summary), *_blind(summary), *_evidence_tables(summary.evidence, measured)]
 
 
-def _scores(summary: Json) -> Table:
-    head, parts = [summary["by"].title(), "Questions"], _parts(summary)
-    rows: list[_Row] = [[name, count(part["labelled" if summary["labelled"] else "questions"])] for name, part in parts]
-    if summary["accuracy"] is None:
+def _parts(by: str, groups: Mapping[str, T], overall: T) -> tuple[Column, list[T]]:
+    """The column that names a table's rows, and what each row is about: the groups, and then the whole."""
+    shown = {} if list(groups) == ["all"] else groups
+    return (by.title(), [*shown, "overall"]), [*shown.values(), overall]
+
+
+def _scores(summary: Summary) -> Table:
+    names, parts = _parts(summary.by, summary.groups, overall := summary.overall)
+    columns = [names, ("Questions", [count(p.labelled if overall.labelled else p.questions) for p in parts])]
+    if not summary.accuracy:
         note = "No accuracy: these questions have no answers. `egoqa score RUN --data DIR` adds them later."
-        return Table("Questions", head, rows, [note])
-    notes = [f"Intervals are clustered by source video ({summary['videos']} in all)."]
-    if summary["open_ended"]:
-        metrics = [name for name in METRIC_LABELS if name in summary["measures"]]
-        for row, (_, part) in zip(rows, parts, strict=True):
-            row += [percent(part["accuracy"]), span(part["interval"])]
-            row += [percent(part["measures"][metric]["mean"]) for metric in metrics]
-        return Table("Scores", [*head, "Exact", "95% interval", *map(METRIC_LABELS.__getitem__, metrics)], rows, notes)
-    shuffled, base = summary["std"] is not None, summary["baselines"]
-    if shuffled:
-        each = ", ".join(percent(share).text for share in summary["shuffles"])
-        notes.append(f"Mean and sample standard deviation over {len(summary['shuffles'])} shuffles: {each}.")
-    notes.append(
-        f"Chance is {percent(base['chance']).text}; always answering {base['most_common_letter']} gives "
-        f"{percent(base['most_common_accuracy']).text}."
-    )
-    for row, (_, part) in zip(rows, parts, strict=True):
-        accuracy = percent(part["accuracy"])
-        row += [accuracy, percent(part["std"])] if shuffled else [count(part["correct"]), accuracy]
-        row.append(span(part["interval"]))
-    middle = ["Accuracy", "SD"] if shuffled else ["Correct", "Accuracy"]
-    return Table("Accuracy", [*head, *middle, "95% interval"], rows, notes)
+        return Table.by_columns("Questions", columns, [note])
+    notes = [f"Intervals are clustered by source video ({overall.videos} in all)."]
+    scale, open_ended = summary.accuracy.scale, summary.run.header.open_ended
+    accuracy = [scale.cell(part.accuracy) for part in parts]
+    if open_ended:
+        columns.append(("Exact", accuracy))
+    elif overall.shuffles and overall.std is not None:
+        columns += [("Accuracy", accuracy), ("SD", [scale.cell(part.std) for part in parts])]
+        each = ", ".join(scale.cell(share).text for share in overall.shuffles)
+        notes.append(f"Mean and sample standard deviation over {len(overall.shuffles)} shuffles: {each}.")
+    else:
+        columns += [("Correct", [count(part.correct) for part in parts]), ("Accuracy", accuracy)]
+    columns.append(("95% interval", [scale.span(part.interval) for part in parts]))
+    for measure in summary.measures.values():
+        if measure is not summary.accuracy and not measure.judge:
+            columns.append((measure.label, [measure.scale.cell(part.of(measure).mean) for part in parts]))
+    if summary.baselines:
+        notes.append(baselines_note(summary.baselines))
+    return Table.by_columns("Scores" if open_ended else "Accuracy", columns, notes)
 
 
-def _judges(summary: Json) -> list[Table]:
+def _judges(summary: Summary) -> list[Table]:
+    names, parts = _parts(summary.by, summary.groups, summary.overall)
     tables = []
-    for judge, about in summary["judges"].items():
-        rows: list[_Row] = []
-        for name, part in _parts(summary):
-            accuracy, score = (part["measures"].get(f"{judge} {kind}", {}) for kind in ("accuracy", "score"))
-            share: _Row = [percent(accuracy.get("mean")), span(accuracy.get("interval"))]
-            rows.append([name, count(accuracy.get("questions")), *share, number(score.get("mean"))])
-        status = about["status"]
+    for name, judge in summary.judges.items():
+        status, errors = summary.verdicts[name].status, summary.verdicts[name].errors_by_type
+        accuracies = [part.of(judge.accuracy) for part in parts]
+        columns = [
+            names,
+            ("Questions", [count(accuracy.questions) for accuracy in accuracies]),
+            ("Accuracy", [percent(accuracy.mean) for accuracy in accuracies]),
+            ("95% interval", [span(accuracy.interval) for accuracy in accuracies]),
+            (judge.score_header, [judge.score.scale.cell(part.of(judge.score).mean) for part in parts]),
+        ]
         note = (
             f"{status['judged']} judged; {status['unanswered']} without an answer, which score 0; "
             f"{status['unreadable']} unreadable verdicts and {status['error']} missing ones, which are left out."
         )
-        columns = [summary["by"].title(), "Questions", "Accuracy", "95% interval", "Score (0-5)"]
-        tables.append(Table(f"Judge {judge}", columns, rows, [note]))
-        if total := sum(about["errors_by_type"].values()):
-            ranked = sorted(about["errors_by_type"].items(), key=lambda item: -item[1])
-            rows = [[kind, count(errors), percent(errors / total)] for kind, errors in ranked]
-            tables.append(Table(f"Answers that {judge} scored 1 or less", ["Type", "Errors", "Share"], rows))
+        tables.append(Table.by_columns(f"Judge {name}", columns, [note]))
+        if total := sum(errors.values()):
+            ranked = sorted(errors.items(), key=lambda item: -item[1])
+            rows: list[Cells] = [[kind, count(wrong), percent(wrong / total)] for kind, wrong in ranked]
+            tables.append(Table(f"Answers that {name} scored {ERROR_SCORE} or less", ["Type", "Errors", "Share"], rows))
     return tables
 
 
-def _replies(summary: Json) -> list[Table]:
-    rows: list[_Row] = [[name, *(count(part["status"][s]) for s in STATUSES)] for name, part in _parts(summary)]
-    columns, notes = [summary["by"].title(), *map(str.title, STATUSES)], []
-    if "reading" in summary["replies"]:
-        rows = [[*row, count(part["read_by_model"])] for row, (_, part) in zip(rows, _parts(summary), strict=True)]
-        columns.append("Read by model")
-        readers = ["the model in a follow-up"] if summary["settings"]["follow_up_tokens"] else []
-        readers += [summary["reader"]] if summary["reader"] else []
+def _blind(summary: Summary) -> list[Table]:
+    if not (blind := summary.blind):
+        return []
+    table, hard = blind_rules_table(blind), blind.hard
+    where = f"The rule that is best on them, {blind.best}, fails on {hard.questions:,} of these questions"
+    if hard.questions:
+        bounds = f" ({span(hard.interval)})" if hard.interval else ""
+        where += f", and there this run scores {percent(hard.mean).text}{bounds}"
+    notes = [*table.notes, f"{where}."]
+    if summary.run.header.settings["video"] != "none":
+        notes.append("For the model's own blind score, run again with --video none, and compare the two runs.")
+    return [replace(table, notes=notes)]
+
+
+def _evidence_tables(rates: EvidenceRates | None, measured: str | None = None) -> list[Table]:
+    """`measured` names the score, where the questions have answers."""
+    if not rates:
+        return []
+    names, parts = _parts(rates.by, rates.groups, rates)
+    columns, notes = [names, *evidence_columns(parts)], [EVIDENCE_NOTE]
+    if measured:
+        columns.append(("If touched", [percent(part.accuracy_touched) for part in parts]))
+        columns.append(("If not", [percent(part.accuracy_missed) for part in parts]))
+        notes.append(f"The last two columns give the {measured}.")
+    if left_out := rates.all_questions - rates.questions:
+        notes.append(f"Left out, as they have no interval or their frames are not known: {left_out:,}.")
+    return [Table.by_columns("Evidence", columns, notes)]
+
+
+def _replies(summary: Summary) -> list[Table]:
+    names, parts = _parts(summary.by, summary.groups, summary.overall)
+    columns, notes = [names, *((s.title(), [count(part.status[s]) for part in parts]) for s in STATUSES)], []
+    if Phase.READING in summary.endings:
+        columns.append(("Read by model", [count(part.read_by_model) for part in parts]))
+        header = summary.run.header
+        readers = ["the model in a follow-up"] if header.settings["follow_up_tokens"] else []
+        readers += [header.reader["model"]] if header.reader else []
         notes.append(f"The last column counts the answers that were unclear until read by {' or '.join(readers)}.")
-    tables = [Table("Replies", columns, rows, notes)]
-    if any(
-        end["cut_off"] + end["blocked"] + end["empty"]
-        for phase, end in summary["replies"].items()
-        if phase != "answers"
-    ):
-        rows = [[phase, *map(count, ends.values())] for phase, ends in summary["replies"].items()]
+    tables = [Table.by_columns("Replies", columns, notes)]
+    if any(end.cut_off + end.blocked + end.empty for phase, end in summary.endings.items() if phase != Phase.ANSWERS):
+        rows: list[Cells] = [[phase, *map(count, astuple(end))] for phase, end in summary.endings.items()]
         tables.append(Table("Replies by phase", ["Phase", "Calls", "Cut off", "Blocked", "Empty"], rows))
     return tables
 
 
-def _marked(table: Table, summary: Json) -> Table:
+def _marked(tables: list[Table], summary: Summary) -> list[Table]:
     """Tables get copied one at a time, so each carries the warnings that change what it means."""
-    marks = [] if summary["complete"] else ["incomplete"]
-    if summary["replaced_answers"]:
-        marks.append(f"{counted(summary['replaced_answers'], 'reference')} replaced")
-    if summary["trained_on"]:
-        marks.append(f"trained on {summary['trained_on']} of these questions")
-    return Table(f"{table.title} ({'; '.join(marks)})", table.columns, table.rows, table.notes) if marks else table
+    marks = [] if summary.run.complete else ["incomplete"]
+    if replaced := summary.run.header.replaced_answers:
+        marks.append(f"{counted(len(replaced), 'reference')} replaced")
+    if summary.overall.trained_on:
+        marks.append(f"trained on {summary.overall.trained_on} of these questions")
+    return [replace(table, title=f"{table.title} ({'; '.join(marks)})") for table in tables] if marks else tables

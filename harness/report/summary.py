@@ -1,130 +1,289 @@
-"""Everything that is reported about one run, as the object that `--json` prints."""
+"""Everything that is reported about one run."""
 
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from functools import cached_property
+
+from msgspec import Struct, to_builtins
+from msgspec.structs import asdict, replace
 
 from egoqa.cache.keys import Json
 from egoqa.errors import EgoqaError
 from egoqa.harness.core.sample import LETTERS
-from egoqa.harness.report.blind import blind
-from egoqa.harness.report.evidence import evidence
-from egoqa.harness.report.measures import Measure, grouped, mean_and_interval, measures
+from egoqa.harness.methods.blind import RULES, credit
+from egoqa.harness.report.measures import ACCURACY, Mean, Measure, grouped, judges_of, measures
 from egoqa.harness.report.remarks import remarks
-from egoqa.harness.report.usage import TOKEN_KINDS, prices_of, usage
-from egoqa.harness.runs.record import STATUSES, Record, Run
+from egoqa.harness.report.usage import TOKEN_KINDS, Expenses, expenses, prices_of
+from egoqa.harness.runs.record import STATUSES, Record, Run, Status
 
 GROUPINGS = ("domain", "category", "type")
-_ERROR_SCORE = 1
+ERROR_SCORE = 1  # an answer that a judge scores no higher is an error
+_TOUCHED = Measure("touched", "Touched", lambda record: float(bool(record.shown and record.shown.hits)))
+_FRAMES = Measure("frames", "Frames", lambda record: len(record.shown.times) if record.shown else None)
+
+
+class Scores(Struct, frozen=True):
+    """Of a run, or of a group of its questions. docs/formats.md explains the fields."""
+
+    n: int
+    questions: int
+    videos: int
+    labelled: int
+    correct: int | None
+    accuracy: float | None
+    interval: list[float] | None
+    shuffles: list[float] | None
+    std: float | None
+    measures: dict[str, Mean]
+    status: dict[Status, int]
+    read_by_model: int
+    trained_on: int
+
+    def of(self, measure: Measure) -> Mean:
+        return self.measures.get(measure.name, Mean())
+
+
+class Baselines(Struct, frozen=True):
+    chance: float
+    most_common_letter: str  # as the model saw it
+    most_common_accuracy: float
+
+
+class RuleScore(Struct, frozen=True):
+    about: str
+    accuracy: float
+    support_accuracy: float
+
+
+class BlindScores(Struct, frozen=True):
+    """What the options give away."""
+
+    examples: int
+    best: str  # chosen on the support set, so that the scored questions have no say in it
+    rules: dict[str, RuleScore]
+    hard: Mean  # the run's accuracy where the best rule fails
+
+
+class EvidenceRate(Struct, frozen=True):
+    """How often the frames touch the interval that shows the answer."""
+
+    questions: int
+    touched: float | None
+    interval: list[float] | None
+    frames: float
+    accuracy_touched: float | None
+    accuracy_missed: float | None
+
+
+class EvidenceRates(EvidenceRate, frozen=True):
+    all_questions: int
+    by: str
+    groups: dict[str, EvidenceRate]
+
+
+class VerdictCounts(Struct, frozen=True):
+    status: dict[str, int]
+    errors_by_type: dict[str, int]
+
+
+class Endings(Struct):
+    """How calls ended. A reply that was cut off before any text is both cut off and empty."""
+
+    calls: int = 0
+    cut_off: int = 0
+    blocked: int = 0
+    empty: int = 0
+
+
+class Summary:
+    """A run's figures, overall and `by` group. Each is computed once, when it is first asked for."""
+
+    def __init__(self, run: Run, by: str = "domain") -> None:
+        if by not in GROUPINGS:
+            raise EgoqaError(f"--by must be one of {', '.join(GROUPINGS)}")
+        self.run, self.by = run, by
+        self.measures, self.judges = measures(run), judges_of(run)
+        self.accuracy = self.measures.get(ACCURACY.name)  # None without answers
+
+    @cached_property
+    def overall(self) -> Scores:
+        return self._scores(self.run.records)
+
+    @cached_property
+    def groups(self) -> dict[str, Scores]:
+        return {name: self._scores(part) for name, part in grouped(self.run.records, self.by).items()}
+
+    @cached_property
+    def baselines(self) -> Baselines | None:
+        if not self.accuracy or self.run.header.open_ended:
+            return None
+        sizes = {sample.id: len(sample.options) for sample in self.run.samples}
+        records = [record for record in self.run.records if record.answer is not None]
+        letter, count = min(Counter(map(_shown_answer, records)).items(), key=lambda item: (-item[1], item[0]))
+        return Baselines(statistics.fmean(1 / sizes[record.id] for record in records), letter, count / len(records))
+
+    @cached_property
+    def blind(self) -> BlindScores | None:
+        """None for a run without answers, or one whose task had no support set to learn from."""
+        learnt, labelled = self.run.header.blind, [r for r in self.run.records if r.answer is not None and r.blind]
+        if not (self.accuracy and labelled and learnt and learnt["accuracy"]):
+            return None
+        rules = {
+            name: RuleScore(
+                about=RULES[name].about if name in RULES else name,
+                accuracy=statistics.fmean(credit(record.blind.get(name, ""), record.answer) for record in labelled),
+                support_accuracy=on_support,
+            )
+            for name, on_support in learnt["accuracy"].items()
+        }
+        best = max(rules, key=lambda name: rules[name].support_accuracy)
+        easy = given_away(self.run, best)
+        hard = self.accuracy.mean([record for record in labelled if record.id not in easy])
+        return BlindScores(learnt["examples"], best, rules, hard)
+
+    @cached_property
+    def evidence(self) -> EvidenceRates | None:
+        return evidence_rates(self.run, self.by, self.accuracy)
+
+    @cached_property
+    def positions(self) -> dict[str, float | None] | None:
+        """How often a vote picked each position. With every rotation asked, an unbiased model picks them equally."""
+        if not self.run.header.settings["vote"]:
+            return None
+        picks = Counter(trial.shown for record in self.run.records for trial in record.trials if trial.shown)
+        letters = LETTERS[: max(len(sample.options) for sample in self.run.samples)]
+        return {letter: picks[letter] / picks.total() if picks else None for letter in letters}
+
+    @cached_property
+    def verdicts(self) -> dict[str, VerdictCounts]:
+        """By judge."""
+        records, found = [record for record in self.run.records if record.answer is not None], {}
+        for name, judge in self.judges.items():
+            counts = Counter(record.verdicts.get(name, {"status": "error"}).get("status") for record in records)
+            wrong = [r for r in records if (score := judge.score.of(r)) is not None and score <= ERROR_SCORE]
+            found[name] = VerdictCounts(
+                {status: counts[status] for status in ("judged", "unanswered", "unreadable", "error")},
+                {kind: len(part) for kind, part in grouped(wrong, "type").items()},
+            )
+        return found
+
+    @cached_property
+    def endings(self) -> dict[str, Endings]:
+        """By phase."""
+        found: defaultdict[str, Endings] = defaultdict(Endings)
+        for call in self.run.calls.values():
+            if call.phase.is_model_call:
+                ends, finish = found[str(call.phase)], call.response.finish
+                ends.calls += 1
+                ends.cut_off += finish == "length"
+                ends.blocked += finish == "blocked"
+                ends.empty += call.response.is_empty and finish != "blocked"
+        return dict(found)
+
+    @cached_property
+    def expenses(self) -> Expenses:
+        header = self.run.header
+        found = expenses(self.run.calls.values(), prices_of(header))
+        if not found.calls and (header.predictions_from or not header.finished):
+            return replace(found, usd=None, cost=None, seconds=None, tokens=dict.fromkeys(TOKEN_KINDS))
+        return found
+
+    @property
+    def new_usd(self) -> float | None:
+        """What this command added."""
+        return self.run.spent.usd if self.run.spent.calls or self.expenses.usd is not None else None
+
+    @property
+    def uses_support(self) -> bool:
+        return self.run.header.uses_support or bool(self.run.support)
+
+    @cached_property
+    def remarks(self) -> list[str]:
+        return remarks(self.run)
+
+    def to_json(self) -> Json:
+        run, header = self.run, self.run.header
+        return {
+            "settings": header.settings,
+            "adapter": header.adapter,
+            "uses_support": self.uses_support,
+            "predictions_from": header.predictions_from,
+            "frames": header.frames,
+            "open_ended": header.open_ended,
+            "complete": run.complete,
+            "failed_stages": run.failed_stages,
+            "replaced_answers": len(header.replaced_answers),
+            "reader": header.reader and header.reader["model"],
+            **to_builtins(self.overall),
+            "by": self.by,
+            "groups": to_builtins(self.groups),
+            "baselines": to_builtins(self.baselines),
+            "blind": to_builtins(self.blind),
+            "evidence": to_builtins(self.evidence),
+            "positions": self.positions,
+            "judges": to_builtins(self.verdicts),
+            "replies": to_builtins(self.endings),
+            **to_builtins(self.expenses),
+            "new_calls": run.spent.calls,
+            "new_usd": self.new_usd,
+            "remarks": self.remarks,
+            "folder": run.folder and str(run.folder),
+        }
+
+    def _scores(self, records: Sequence[Record]) -> Scores:
+        means = {name: measure.mean(records) for name, measure in self.measures.items()}
+        counts = Counter(record.status for record in records)
+        labelled, accuracy = [record for record in records if record.correct is not None], self.accuracy or ACCURACY
+        by_shuffle = defaultdict(list)
+        for record in labelled:
+            if record.shuffle is not None:
+                by_shuffle[record.shuffle].append(record)
+        shuffles = [accuracy.over_records(part) for part in by_shuffle.values()]
+        return Scores(
+            n=len(records),
+            questions=len({record.id for record in records}),
+            videos=len({record.video for record in labelled or records}),
+            labelled=len({record.id for record in labelled}),
+            correct=sum(bool(record.correct) for record in labelled) if labelled else None,
+            accuracy=accuracy.over_records(labelled) if labelled else None,
+            interval=means[accuracy.name].interval if means else None,
+            shuffles=shuffles or None,
+            std=statistics.stdev(shuffles) if len(shuffles) > 1 else None,
+            measures=means,
+            status={status: counts[status] for status in STATUSES},
+            read_by_model=sum(any(t.readings and t.shown for t in record.trials) for record in records),
+            trained_on=len({record.id for record in records if record.trained_on}),
+        )
 
 
 def summarize(run: Run, by: str = "domain") -> Json:
-    if by not in GROUPINGS:
-        raise EgoqaError(f"--by must be one of {', '.join(GROUPINGS)}")
-    header, records, scored_by = run.header, run.records, measures(run)
-    spending = usage(run.calls.values(), prices_of(header))
-    if not spending["calls"] and (header.predictions_from or not header.finished):
-        spending |= {"usd": None, "cost": None, "seconds": None, "tokens": dict.fromkeys(TOKEN_KINDS)}
-    return {
-        "settings": header.settings,
-        "adapter": header.adapter,
-        "uses_support": header.uses_support or bool(run.support),
-        "predictions_from": header.predictions_from,
-        "frames": header.frames,
-        "open_ended": header.open_ended,
-        "complete": run.complete,
-        "failed_stages": run.failed_stages,
-        "replaced_answers": len(header.replaced_answers),
-        "reader": header.reader and header.reader["model"],
-        **_scores(records, scored_by),
-        "by": by,
-        "groups": {name: _scores(part, scored_by) for name, part in grouped(records, by).items()},
-        "baselines": _baselines(run) if scored_by and not header.open_ended else None,
-        "blind": blind(run),
-        "evidence": evidence(run, by, scored_by.get("accuracy")),
-        "positions": _positions(run) if header.settings["vote"] else None,
-        "judges": {judge["model"]: _judge(records, judge["model"]) for judge in header.judges},
-        "replies": _replies_by_phase(run),
-        **spending,
-        "new_calls": run.spent.calls,
-        "new_usd": run.spent.usd if run.spent.calls or spending["usd"] is not None else None,
-        "remarks": remarks(run),
-        "folder": run.folder and str(run.folder),
-    }
+    """The object that `--json` prints."""
+    return Summary(run, by).to_json()
 
 
-def _scores(records: Sequence[Record], scored_by: dict[str, Measure]) -> Json:
-    means = {name: mean_and_interval(records, measure) for name, measure in scored_by.items()}
-    counts = Counter(record.status for record in records)
-    labelled = [record for record in records if record.correct is not None]
-    correct = sum(bool(record.correct) for record in labelled)
-    by_shuffle = defaultdict(list)
-    for record in labelled:
-        if record.shuffle is not None:
-            by_shuffle[record.shuffle].append(bool(record.correct))
-    shuffles = [sum(marks) / len(marks) for marks in by_shuffle.values()]
-    return {
-        "n": len(records),
-        "questions": len({record.id for record in records}),
-        "videos": len({record.video for record in labelled or records}),
-        "labelled": len({record.id for record in labelled}),
-        "correct": correct if labelled else None,
-        "accuracy": correct / len(labelled) if labelled else None,
-        "interval": means["accuracy"]["interval"] if scored_by else None,
-        "shuffles": shuffles or None,
-        "std": statistics.stdev(shuffles) if len(shuffles) > 1 else None,
-        "measures": means,
-        "status": {status: counts[status] for status in STATUSES},
-        "read_by_model": sum(any(t.readings and t.shown for t in record.trials) for record in records),
-        "trained_on": len({record.id for record in records if record.trained_on}),
-    }
-
-
-def _baselines(run: Run) -> Json:
-    """The letters are those that the model saw."""
+def given_away(run: Run, rule: str) -> set[str]:
+    """The ids of the questions in which a blind rule picks the right option, alone or with one of several others."""
     sizes = {sample.id: len(sample.options) for sample in run.samples}
-    records = [record for record in run.records if record.answer is not None]
-    letters = Counter(_shown_answer(record, 0) for record in records)
-    letter, count = min(letters.items(), key=lambda item: (-item[1], item[0]))
-    return {
-        "chance": statistics.fmean(1 / sizes[record.id] for record in records),
-        "most_common_letter": letter,
-        "most_common_accuracy": count / len(records),
-    }
+    picks = ((record, record.blind.get(rule, "")) for record in run.records)
+    return {r.id for r, letters in picks if credit(letters, r.answer) >= 0.5 and len(letters) < sizes[r.id]}
 
 
-def _shown_answer(record: Record, trial: int) -> str:
-    order = record.trials[trial].order if record.trials else None
+def evidence_rates(run: Run, by: str = "domain", accuracy: Measure | None = None) -> EvidenceRates | None:
+    """Over the questions that have an interval and whose frames are known. None if there are none."""
+
+    def rate(records: Sequence[Record]) -> EvidenceRate:
+        share, frames = _TOUCHED.mean(records), statistics.fmean(_FRAMES.values(records).values())
+        parts = ([record for record in records if _TOUCHED.of(record) == touched] for touched in (True, False))
+        touched, missed = (accuracy.mean(part).mean if accuracy else None for part in parts)
+        return EvidenceRate(len({r.id for r in records}), share.mean, share.interval, frames, touched, missed)
+
+    if not (known := [record for record in run.records if record.shown and record.shown.hits is not None]):
+        return None
+    groups = {name: rate(part) for name, part in grouped(known, by).items()}
+    return EvidenceRates(**asdict(rate(known)), all_questions=len(run.samples), by=by, groups=groups)
+
+
+def _shown_answer(record: Record) -> str:
+    order = record.trials[0].order if record.trials else None
     return LETTERS[order.index(LETTERS.index(record.answer))] if order and record.answer else record.answer or ""
-
-
-def _positions(run: Run) -> Json:
-    """How often each position was picked. With every rotation asked, an unbiased model picks them equally."""
-    picks = Counter(trial.shown for record in run.records for trial in record.trials if trial.shown)
-    letters = LETTERS[: max(len(sample.options) for sample in run.samples)]
-    return {letter: picks[letter] / picks.total() if picks else None for letter in letters}
-
-
-def _replies_by_phase(run: Run) -> Json:
-    """How the calls of each phase ended. A reply that was cut off before any text is both cut off and empty."""
-    ends: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    for call in run.calls.values():
-        if call.phase.is_model_call:
-            response = call.response
-            blocked, cut_off = response.finish == "blocked", response.finish == "length"
-            ends[call.phase].update(calls=1, cut_off=cut_off, blocked=blocked, empty=response.is_empty and not blocked)
-    return {str(phase): {name: int(number) for name, number in counts.items()} for phase, counts in ends.items()}
-
-
-def _judge(records: Sequence[Record], name: str) -> Json:
-    records = [record for record in records if record.answer is not None]
-    verdicts = [record.verdicts.get(name, {"status": "error"}) for record in records]
-    counts = Counter(verdict.get("status") for verdict in verdicts)
-    scores = [verdict.get("score") for verdict in verdicts]
-    wrong = [
-        r for r, score in zip(records, scores, strict=True) if isinstance(score, int | float) and score <= _ERROR_SCORE
-    ]
-    return {
-        "status": {status: counts[status] for status in ("judged", "unanswered", "unreadable", "error")},
-        "errors_by_type": {kind: len(part) for kind, part in grouped(wrong, "type").items()},
-    }

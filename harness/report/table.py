@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from decimal import ROUND_HALF_UP, Decimal
-from typing import Literal
+from typing import Literal, Self
 
 Rank = Literal["best", "second"]
 
@@ -18,16 +18,26 @@ class Cell:
     rank: Rank | None = None  # shown in bold, or underlined
 
 
+Cells = list[str | Cell]
+Column = tuple[str, Sequence[str | Cell]]  # a header with its cells
+NOTHING = Cell(None, "-")
+
+
 @dataclass(frozen=True)
 class Table:
     """A `str` anywhere in it is plain text, and may come from a user, a dataset or a model."""
 
     title: str
     columns: list[str]
-    rows: list[list[str | Cell]]
+    rows: list[Cells]
     notes: list[str] = field(default_factory=list)
     label: str = ""  # for LaTeX's \ref
     keys: int = 1  # how many of the first columns it takes to tell the rows apart
+
+    @classmethod
+    def by_columns(cls, title: str, columns: Sequence[Column], notes: Sequence[str] = (), keys: int = 1) -> Self:
+        rows = [list(row) for row in zip(*(cells for _, cells in columns), strict=True)]
+        return cls(title, [header for header, _ in columns], rows, list(notes), keys=keys)
 
     @property
     def texts(self) -> list[list[str]]:
@@ -85,13 +95,13 @@ def dollars(value: float | None, beside: float | None = None, known: float = 0.0
 
 def duration(seconds: float | None) -> Cell:
     if seconds is None:
-        return Cell(None, "-")
+        return NOTHING
     return Cell(seconds, f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:.1f} min")
 
 
 def memory(size: int | None) -> Cell:
     if size is None:
-        return Cell(None, "-")
+        return NOTHING
     return Cell(size, f"{size / 1e9:.2f} GB" if size >= 1e9 else f"{size / 1e6:.0f} MB")
 
 

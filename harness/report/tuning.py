@@ -7,11 +7,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from egoqa.cache.keys import Json
-from egoqa.harness.report.comparison import comparison
-from egoqa.harness.report.comparison_questions import on_labelled_questions, on_shared_questions
-from egoqa.harness.report.measures import measures, per_question
+from egoqa.harness.report.compare.comparison import comparison
+from egoqa.harness.report.measures import ACCURACY
 from egoqa.harness.report.stats import CONFIDENCE, paired_test
-from egoqa.harness.report.table import Cell, Table, count, percent
+from egoqa.harness.report.table import Cells, Table, count, percent
 from egoqa.harness.runs.record import Run
 
 _RISK = 1 - CONFIDENCE  # that any group at all leaves the overall best for a run that is no better
@@ -67,12 +66,11 @@ def held_out_score(questions: Sequence[Scored]) -> float | None:
 
 def tuning(runs: Sequence[Run], names: Sequence[str], measure: str | None) -> Json:
     """The object that `tune --json` prints. Scores are shares of the measure's top."""
-    measure = comparison(runs, names=names, measure=measure)["measure"]
-    cut = on_labelled_questions(on_shared_questions(runs, names))
-    by = measures(cut[0])[measure]
-    values = [per_question(run.records, measures(run)[measure]) for run in cut]
+    compared = comparison(runs, names=names, measure=measure)
+    by, cut = compared.measure or ACCURACY, [entry.run for entry in compared.runs]
+    values = [by.values(run.records) for run in cut]
     questions = [
-        Scored((r.domain, r.grouped_as or r.type or ""), r.video, tuple(max(0.0, v[r.id] / by.top) for v in values))
+        Scored((r.domain, r.grouped_as or r.type or ""), r.video, tuple(by.scale.share(v[r.id]) for v in values))
         for r in {record.id: record for record in cut[0].records}.values()
         if all(r.id in found for found in values)
     ]
@@ -91,7 +89,7 @@ def tuning(runs: Sequence[Run], names: Sequence[str], measure: str | None) -> Js
 
 def tuning_table(tuned: Json) -> Table:
     parts = [*((f"{group['domain']} / {group['type']}", group) for group in tuned["groups"]), ("overall", tuned)]
-    rows: list[list[str | Cell]] = [
+    rows: list[Cells] = [
         [name, count(part["questions"]), *map(percent, part["scores"].values()), part["chosen"]] for name, part in parts
     ]
     notes = [

@@ -9,6 +9,7 @@ from egoqa.harness.models.openai.provider import OpenAI
 from egoqa.harness.prompting import templates
 from egoqa.harness.report.formats import render
 from egoqa.harness.report.run_tables import run_tables
+from egoqa.harness.report.summary import Summary
 from egoqa.harness.runs.writing import writing
 from kit.commands import flags, prompt_text
 from kit.data import draw, edit
@@ -18,7 +19,7 @@ FRAME = "egocross_testbed/ENIGMA/generated/V0/frames/q2/frame_00001.jpg"
 
 
 def tables(run):
-    return render(run_tables(api.summarize(run)), "markdown")
+    return render(run_tables(Summary(run)), "markdown")
 
 
 def contents(folder):

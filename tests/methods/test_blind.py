@@ -7,7 +7,6 @@ import pytest
 
 from egoqa import api
 from egoqa.harness.methods.blind import RULES, Learnt
-from egoqa.harness.report.comparison_blind import beyond_blind
 from kit.colours import last_text, seen, write_table
 from kit.commands import flags
 from kit.data import draw
@@ -81,6 +80,6 @@ def test_an_example_does_not_vouch_for_itself_or_its_copy(rule):
 
 def test_a_comparison_leaves_out_what_the_rule_or_a_run_without_video_gets_right(leaky):
     runs = {"seeing": api.run(**leaky), "no video": api.run(**leaky, video="none")}
-    found = beyond_blind(runs, "accuracy", 0)
+    found = api.compare(list(runs.values()), names=list(runs))["beyond_blind"]
     assert (found["solved"], found["questions"]) == ({"the rule text": 2, "no video": 1}, 1)
     assert {name: score["mean"] for name, score in found["runs"].items()} == {"seeing": 1}

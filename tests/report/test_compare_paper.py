@@ -1,9 +1,9 @@
 import pytest
 
 from egoqa.errors import EgoqaError
-from egoqa.harness.report.comparison import comparison
-from egoqa.harness.report.comparison_figures import Scope
-from egoqa.harness.report.comparison_paper import Layout, check_columns, paper_table
+from egoqa.harness.report.compare.comparison import comparison
+from egoqa.harness.report.compare.figures import Scope
+from egoqa.harness.report.compare.paper import Layout, check_columns, paper_table
 from egoqa.harness.report.formats import render
 from kit.results import made, questions
 

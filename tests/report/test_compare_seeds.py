@@ -3,9 +3,9 @@ from dataclasses import replace
 
 import pytest
 
-from egoqa.harness.report.comparison import comparison
-from egoqa.harness.report.comparison_seeds import experiment_of, seed_rows
-from egoqa.harness.report.comparison_tables import comparison_tables
+from egoqa.harness.report.compare.comparison import comparison
+from egoqa.harness.report.compare.names import experiment_of, seed_rows
+from egoqa.harness.report.compare.tables import comparison_tables
 from egoqa.harness.report.formats import render
 from kit.results import made, questions
 
@@ -18,7 +18,8 @@ def rows_of(runs, names):
 
 def test_seeds_fold_into_a_mean_and_deviation_and_are_tested_as_one():
     seeds = [made(SAMPLES, answers, method="rd", seed=n) for n, answers in enumerate(["AAAA", "AABB", "AAAB"])]
-    result = comparison([made(SAMPLES, "ABBB"), *seeds], names="b012", row_names=["b", "rd", "rd", "rd"])
+    compared = comparison([made(SAMPLES, "ABBB"), *seeds], names="b012", row_names=["b", "rd", "rd", "rd"])
+    result = compared.to_json()
     base, row = result["folded"]
     assert [run["accuracy"] for run in result["runs"]] == [0.25, 1, 0.5, 0.75]
     assert (row["accuracy"], row["std"], row["runs"], row["seeds"]) == (0.75, 0.25, ["0", "1", "2"], [0, 1, 2])
@@ -26,7 +27,7 @@ def test_seeds_fold_into_a_mean_and_deviation_and_are_tested_as_one():
     assert (base["accuracy"], base["std"], row["questions"]) == (0.25, None, 4)
     (pair,) = result["pairs"]
     assert (pair["run"], pair["questions"], pair["difference"], pair["fixed"]) == ("rd", 4, 0.5, ["1", "2"])
-    printed = render(comparison_tables(result), "markdown")
+    printed = render(comparison_tables(compared), "markdown")
     assert "| rd (3 seeds) | 100.0% | 50.0% | 75.0% | 25.0% |" in printed
     assert "SD is over seeds." in printed
 
@@ -37,7 +38,7 @@ def test_one_seeds_warning_marks_the_whole_row():
 
 
 def test_seeds_that_gave_the_same_replies_are_remarked():
-    result = comparison([made(SAMPLES, "AABB", seed=seed) for seed in (0, 1)], row_names="aa")
+    result = comparison([made(SAMPLES, "AABB", seed=seed) for seed in (0, 1)], row_names="aa").to_json()
     assert "Every seed of a gave the same replies" in result["remarks"][0]
 
 
@@ -76,5 +77,5 @@ def test_a_judge_that_one_seed_lacks_is_not_averaged_over_the_others():
     judged = made(samples, ["cup"] * 2, header={"judges": [{"model": "j", "identity": {}}]})
     verdict = {"j": {"status": "judged", "correct": True, "score": 5}}
     judged = replace(judged, records=[replace(record, verdicts=verdict) for record in judged.records])
-    (row,) = comparison([judged, made(samples, ["mug"] * 2, seed=1)], row_names="aa")["folded"]
+    (row,) = comparison([judged, made(samples, ["mug"] * 2, seed=1)], row_names="aa").to_json()["folded"]
     assert list(row["measures"]) == ["accuracy"]

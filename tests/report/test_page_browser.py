@@ -378,6 +378,46 @@ def test_each_domain_has_its_test(visit):
     expect(page.get_by_role("status")).to_have_text("12 of 24 questions")
 
 
+def test_seeds_are_scored_and_tested_as_compare_has_them(visit):
+    samples, names = questions(24), ["rd-seed0", "base", "rd-seed1"]
+    seeds = [made(samples, "A" * right + "B" * (24 - right), method="rd", seed=n) for n, right in enumerate((24, 12))]
+    runs = [seeds[0], made(samples, "B" * 24), seeds[1]]
+    (pair,) = api.compare(runs, names=names)["pairs"]
+    page = visit(runs, names=names)
+    expect(page.locator(".run-card h2")).to_have_text(["rd (2 seeds)", "base"])
+    expect(page.locator(".score b")).to_have_text(["75.0%", "0.0%"])
+    by_domain = page.locator(".card", has=page.get_by_role("heading", name="Accuracy by domain"))
+    expect(by_domain.locator(".value")).to_have_text(["100.0%", "0.0%", "50.0%", "0.0%"])
+    tests = page.get_by_role("region", name="Paired tests: Accuracy").locator("tbody tr")
+    expect(tests.locator(".run-name")).to_have_text(["base", "rd (2 seeds)"])
+    expect(tests.locator('td[data-column="Gap"]')).to_have_text("-75.0")
+    expect(tests.locator(".badge")).to_have_text(pair["verdict"])
+    expect(page.get_by_role("region", name="Replies").locator(".run-name.run-0")).to_have_text(["rd-seed0", "rd-seed1"])
+    page.get_by_role("link", name=re.compile("Broken by base")).click()
+    expect_listed(page, " ".join(pair["broken"]))
+    page.locator(".row").first.click()
+    expect(page.locator(".result h3 .run-name")).to_have_text(names)
+
+
+def test_seeds_stay_apart_on_request(visit):
+    runs = [made(questions(4), answers, seed=seed) for seed, answers in enumerate(("AAAA", "AABB"))]
+    page = visit(runs, fold_seeds=False)
+    expect(page.locator(".score b")).to_have_text(["100.0%", "50.0%"])
+
+
+def test_a_folded_row_links_to_the_questions_that_no_seed_has_a_score_for(visit):
+    def judged(seed, unreadable):
+        judges = [{"model": "j", "identity": {}}]
+        run = made(questions(6, answer="cup", options=()), ["cup"] * 6, header={"judges": judges}, seed=seed)
+        good = {"status": "judged", "correct": True, "score": 5}
+        verdicts = [{"j": {"status": "unreadable"} if r.id in unreadable else good} for r in run.records]
+        return replace(run, records=[replace(r, verdicts=v) for r, v in zip(run.records, verdicts, strict=True)])
+
+    page = visit([judged(0, "12"), judged(1, "23")])
+    page.get_by_role("link", name="1 not scored").click()
+    expect_listed(page, "2")
+
+
 def test_without_frames_and_answers(visit):
     page = visit("bare")
     expect(page.locator(".run-card")).to_have_count(2)

@@ -126,4 +126,4 @@ def test_a_page_of_scores_holds_no_question_reply_or_frame(egoqa, data):
     assert "8 questions, 0 frames" in egoqa("view", "zero-shot", "rd", "--no-questions").stderr
     content = re.search(r'id="data">(.*?)</script>', Path("report.html").read_text())[1]
     assert not re.search(r'secretly|clip \d|yellow|"ids"', content)
-    assert json.loads(content)["runs"][0]["score"]["text"] == "0.0%"
+    assert json.loads(content)["rows"][0]["score"]["text"] == "0.0%"

@@ -12,9 +12,12 @@ from importlib.resources import files
 from egoqa.cache.frames import NO_FRAMES, FrameStore
 from egoqa.cache.keys import Json
 from egoqa.harness.core.watcher import Watcher
-from egoqa.harness.report.comparison_names import run_names
-from egoqa.harness.report.page.content import page_content
+from egoqa.harness.report.compare.comparison import comparison
+from egoqa.harness.report.compare.names import run_names
+from egoqa.harness.report.page.overview import overview
 from egoqa.harness.report.page.prompts import Prompts
+from egoqa.harness.report.page.questions import details
+from egoqa.harness.report.page.redaction import refuse_quoting_answers, withheld_notes, without_answers
 from egoqa.harness.report.page.thumbnails import Thumbnails, frame_count, thumbnails
 from egoqa.harness.runs.record import Run
 
@@ -40,11 +43,12 @@ class Page:
 
 def build_page(
     runs: Sequence[Run],
+    names: Sequence[str] | None = None,
+    row_names: Sequence[str] | None = None,
     *,
     paths: Mapping[str, str] | None = None,
     answers: bool = True,
     questions: bool = True,
-    names: Sequence[str] | None = None,
     remarks: Sequence[str] = (),
     seed: int = 0,
     measure: str | None = None,
@@ -53,10 +57,17 @@ def build_page(
     watcher: Watcher | None = None,
 ) -> Page:
     """`paths` gives the file for a frame's or video's digest; None leaves frames out. They fill what `limit` leaves."""
-    prompts = Prompts()
-    data = page_content(runs, run_names(runs, names), prompts, seed, measure, answers=answers, questions=questions)
-    data["remarks"] = [*remarks, *data["remarks"]]
-    incomplete = data.pop("incomplete")
+    names, prompts, withheld = run_names(runs, names), Prompts(), []
+    if not answers:
+        if questions:
+            refuse_quoting_answers(runs, names)
+        withheld = withheld_notes(runs, names)
+        # From here on nothing knows a reference, so nothing can give one away.
+        runs, measure = [without_answers(run) for run in runs], None
+    compared = comparison(runs, names, row_names, seed=seed, measure=measure)
+    data = overview(compared, with_costs=answers) | {"answers": answers}
+    data |= details(runs, compared, prompts) if questions else {"questions": [], "dialogues": [], "lists": {}}
+    data["remarks"] = [*remarks, *(withheld or [*compared.remarks, *compared.run_remarks(quotes=questions)])]
 
     media, made = prompts.media.items, Thumbnails()
     if paths and media:
@@ -69,7 +80,7 @@ def build_page(
     notes = [*notes, *faults[:3], *([f"... and {len(faults) - 3} more files"] if len(faults) > 3 else [])]
     if len(text) > limit:
         notes.append(f"The text alone takes {len(text) / 1e6:.1f} MB, which is over the limit of {limit / 1e6:g} MB.")
-    return Page(text, data["questionCount"], len(made.pictures), incomplete, notes)
+    return Page(text, len(compared.shared[0].samples), len(made.pictures), compared.incomplete, notes)
 
 
 def _frame_notes(made: Thumbnails, paths: Mapping[str, str] | None, wanted: int) -> list[str]:

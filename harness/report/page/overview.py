@@ -1,79 +1,152 @@
-"""The page's cards, charts and tables, as data. Every number comes with its text, so that the page formats none."""
+"""The page's cards, charts and tables, as data. Every number comes with its text, so that the page formats none.
+
+Only what is drawn goes in, since a comparison also holds paths.
+"""
 
 from collections.abc import Sequence
 
 from egoqa.cache.keys import Json
-from egoqa.harness.report import comparison_tables as tables
-from egoqa.harness.report.comparison_labels import marked_name
-from egoqa.harness.report.comparison_score_tables import score_tables
-from egoqa.harness.report.evidence import compared_evidence_tables
-from egoqa.harness.report.page.figures import score_text, table_data
-from egoqa.harness.report.summary import summarize
-from egoqa.harness.report.table import count, dollars, duration, span
-from egoqa.harness.runs.record import Run
+from egoqa.harness.report.compare import tables
+from egoqa.harness.report.compare.comparison import Amounts, Comparison, Entry
+from egoqa.harness.report.compare.pairs import Pair, PairTest
+from egoqa.harness.report.measures import Mean, Measure
+from egoqa.harness.report.run_tables import blind_rules_table
+from egoqa.harness.report.summary import Summary
+from egoqa.harness.report.table import Table, count, dollars, duration
 
 
-def overview(compared: Json, labelled: Sequence[Run], with_costs: bool) -> Json:
-    """Only what is drawn goes in, since a comparison also holds paths. `labelled` are the runs that it scored."""
-    name = compared["measure"]
-    measure = name and {"name": name, **compared["measures"][name]}
-    groups = {
-        "domain": [run["groups"] for run in compared["runs"]],
-        "type": [summarize(run, "type")["groups"] for run in labelled],
+def overview(compared: Comparison, with_costs: bool) -> Json:
+    """Its `rows` are what is scored and tested, and its `runs` what the questions show. Seeds have their row's colour.
+
+    Its `lists` are, by key, the questions behind the counts that are links.
+    """
+    first, measure, rows = compared.shared[0], compared.measure, compared.rows
+    colours = {run.name: place for place, row in enumerate(rows) for run in row.members}
+    summaries, lists = [run.summary for run in compared.runs], dict[str, Json]()
+    by_type = [Summary(row.run, "type") for row in rows]
+    charts = {"domain": [row.summary for row in rows], "type": by_type}
+    return {
+        "title": ", ".join(dict.fromkeys(run.header.settings["task"] for run in compared.shared)),
+        "split": first.header.settings["split"],
+        "questionCount": len(first.samples),
+        "videoCount": len({record.video for record in first.records}),
+        "measure": measure and {"label": measure.label, "top": measure.scale.top},
+        "chance": next((summary.baselines.chance for summary in summaries if summary.baselines), None),
+        "runs": [{"name": run.name, "label": run.label, "colour": colours[run.name]} for run in compared.runs],
+        "rows": [_card(compared, place, with_costs, lists) for place in range(len(rows))],
+        "charts": {by: _chart(found, measure) for by, found in charts.items()} if measure else {},
+        "tests": _paired_tests(compared, lists),
+        "blind": _blind_baselines(compared),
+        "tables": _tables([*tables.score_tables(compared), *tables.per_run_tables(compared, with_costs)]),
+        "lists": lists,
     }
-    shown = [
-        *score_tables(compared),
-        *compared_evidence_tables(compared),
-        *([tables.cost_table(compared)] if with_costs else []),
-        tables.replies_table(compared),
-        *tables.difference_tables(compared),
+
+
+def _tables(shown: Sequence[Table], **drawn: object) -> list[Json]:
+    return [
+        {"title": t.title, "columns": t.columns, "notes": t.notes, "rows": t.texts, "numeric": t.numeric} | drawn
+        for t in shown
     ]
-    return {
-        "measure": measure,
-        "chance": next((run["baselines"]["chance"] for run in compared["runs"] if run["baselines"]), None),
-        "runs": [_run(run, measure, with_costs) for run in compared["runs"]],
-        "charts": {by: _chart(by_run, measure) for by, by_run in groups.items()} if measure else {},
-        "tables": [table_data(table) for table in shown],
-    }
 
 
-def _run(run: Json, measure: Json | None, with_costs: bool) -> Json:
-    settings = run["settings"]
-    about = [settings["model"] + (f" + {run['adapter']}" if run["adapter"] else "")]
-    if settings["method"] != run["name"]:
+def _card(compared: Comparison, place: int, with_costs: bool, lists: dict[str, Json]) -> Json:
+    row, measure = compared.rows[place], compared.measure
+    header, settings = row.run.header, row.run.header.settings
+    about = [settings["model"] + (f" + {header.adapter}" if header.adapter else "")]
+    if settings["method"] != row.name:
         about.append(settings["method"])
+    unscored = {"run": str([run.name for run in compared.runs].index(row.members[0].name)), "outcome": "unscored"}
+    if row.seeds and measure:
+        # A question that only some seeds have no score for is still scored.
+        scored, unscored = measure.values(row.run.records), {"list": f"unscored-{place}"}
+        ids = [sample.id for sample in compared.shared[0].samples if sample.id not in scored]
+        lists[unscored["list"]] = {"label": f"Not scored in any seed of {row.name}", "ids": ids}
     return {
-        "name": run["name"],
-        "label": marked_name(run),
-        "about": [run["predictions_from"]] if run["predictions_from"] else about,
-        "score": measure and _score(run, measure),
-        "costs": _costs(run) if with_costs else {},
+        "name": row.name,
+        "label": row.label,
+        "colour": place,
+        "about": [header.predictions_from] if header.predictions_from else about,
+        "score": measure and _score(row.mean(measure), measure),
+        "unscored": unscored,
+        "costs": _costs(row.amounts()) if with_costs else {},
+        "averaged": bool(row.seeds),
     }
 
 
-def _costs(run: Json) -> Json:
+def _costs(spent: Amounts) -> Json:
     """An unknown cost has no value, so that it is not drawn as zero."""
-    tokens, usd, seconds = run["tokens"], run["usd"], run["seconds"]
-    used = None if tokens["input"] is None else tokens["input"] + tokens["output"] + tokens["thinking"]
+    kinds = [spent.tokens[kind] for kind in ("input", "output", "thinking")]
+    used = None if None in kinds else round(sum(filter(None, kinds)))
     return {
         "tokens": {"value": used, "text": "tokens unknown" if used is None else f"{count(used).text} tokens"},
-        "usd": {"value": usd, "text": "price unknown" if usd is None else dollars(usd).text},
-        "seconds": {"value": seconds, "text": duration(seconds).text if seconds else None},
+        "usd": {"value": spent.usd, "text": "price unknown" if spent.usd is None else dollars(spent.usd).text},
+        "seconds": {"value": spent.seconds, "text": duration(spent.seconds).text if spent.seconds else None},
     }
 
 
-def _score(part: Json, measure: Json) -> Json | None:
-    """Of a run or of one of its groups."""
-    found = part["measures"].get(measure["name"])
-    if not found or found["mean"] is None:
+def _score(score: Mean, measure: Measure) -> Json | None:
+    if score.mean is None:
         return None
-    bounds = span(found["interval"], measure["top"] == 1) if found["interval"] else "no interval (one video)"
-    texts = {"text": score_text(found["mean"], measure["top"]), "intervalText": bounds}
-    return {name: found[name] for name in ("mean", "interval", "questions")} | texts
+    bounds = measure.scale.span(score.interval) if score.interval else "no interval (one video)"
+    texts = {"text": measure.scale.cell(score.mean).text, "intervalText": bounds}
+    return {"mean": score.mean, "interval": score.interval, "questions": score.questions} | texts
 
 
-def _chart(by_run: Sequence[Json], measure: Json) -> list[Json]:
+def _chart(rows: Sequence[Summary], measure: Measure) -> list[Json]:
+    scores = {name: [_score(row.groups[name].of(measure), measure) for row in rows] for name in rows[0].groups}
     return [
-        {"name": name, "questions": part["questions"], "scores": [_score(groups[name], measure) for groups in by_run]}
-        for name, part in by_run[0].items()
+        {"name": name, "questions": part.questions, "scores": scores[name]} for name, part in rows[0].groups.items()
     ]
+
+
+def _paired_tests(compared: Comparison, lists: dict[str, Json]) -> list[Json]:
+    def listed(kind: str, drawn: Json, label: str, ids: list[str]) -> str:
+        key = f"{kind}-{drawn['run']}-{drawn['against']}"
+        lists[key] = {"label": label, "ids": ids}
+        return key
+
+    overall, coverage = [], []
+    for pair in compared.pairs:
+        if not ((test := pair.test) and compared.measure):
+            continue
+        drawn = _drawn(compared, pair, test)
+        for kind, ids in (("fixed", test.fixed), ("broken", test.broken)):
+            drawn[kind] = listed(kind, drawn, f"{kind.title()} by {pair.run}, against {pair.against}", ids)
+        overall.append(drawn)
+        if test.questions < compared.questions:
+            sentence, others = _coverage(compared.row(pair.run), compared.row(pair.against), test, compared.measure)
+            key = listed("untested", drawn, f"Not in the test of {pair.run} against {pair.against}", others)
+            coverage.append({"text": sentence, "others": len(others), "list": key})
+    by_group = [_drawn(compared, pair, test) | {"group": group} for pair, group, test in tables.group_tests(compared)]
+    return [
+        *_tables(tables.pair_tables(compared, compared.pairs), tests=overall, coverage=coverage),
+        *_tables(tables.agreement_tables(compared)),
+        *_tables(tables.group_test_tables(compared), tests=by_group),
+    ]
+
+
+def _blind_baselines(compared: Comparison) -> list[Json]:
+    """The blind rules' scores, which are the same for every run, and then the scores and tests where they fail."""
+    rules = [blind_rules_table(run.summary.blind) for run in compared.runs if run.summary.blind]
+    beyond, pairs = tables.beyond_blind_tables(compared), compared.beyond_blind.pairs if compared.beyond_blind else []
+    drawn = [_drawn(compared, pair, pair.test) for pair in pairs if pair.test]
+    return [*_tables([*rules[:1], *beyond[:1]]), *_tables(beyond[1:], tests=drawn)]
+
+
+def _drawn(compared: Comparison, pair: Pair, test: PairTest) -> Json:
+    """What the bar and the badge in a test's line are drawn from."""
+    names = [row.name for row in compared.rows]
+    drawn = {"difference": test.difference, "interval": test.interval, "verdict": test.verdict, "why": test.why}
+    return drawn | {"run": names.index(pair.run), "against": names.index(pair.against)}
+
+
+def _coverage(after: Entry, before: Entry, test: PairTest, measure: Measure) -> tuple[str, list[str]]:
+    """Why a gap is not the difference of the two rows' scores, and the questions that it leaves out."""
+    both, samples = set(test.ids), after.run.samples
+    means = (measure.mean([record for record in row.run.records if record.id in both]) for row in (after, before))
+    new, old = (measure.scale.cell(mean.mean).text for mean in means)
+    sentence = (
+        f"The gap of {after.name} against {before.name} covers the {len(both):,} of {len(samples):,} "
+        f"questions that both have a score for. On those they score {new} and {old}."
+    )
+    return sentence, [sample.id for sample in samples if sample.id not in both]

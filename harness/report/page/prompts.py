@@ -9,7 +9,6 @@ from egoqa.harness.core.chat import Image, Message, Part, Request, Response, Vid
 from egoqa.harness.core.plural import counted
 from egoqa.harness.core.sample import Sample
 from egoqa.harness.prompting.frames import evenly
-from egoqa.harness.report.page.figures import present
 from egoqa.harness.report.table import count, number
 from egoqa.harness.report.transcript import reply_text
 from egoqa.harness.runs.record import Call
@@ -97,6 +96,11 @@ class Prompts:
 
     def _video(self, video: Video) -> Json:
         return {"media": self._media(video), "about": _about(video), "stamp": video.stamp}
+
+
+def present(fields: Json) -> Json:
+    """Without the fields that are None or an empty list, which would only take room."""
+    return {name: value for name, value in fields.items() if value is not None and value != []}
 
 
 def seconds_text(start: float, end: float) -> str:

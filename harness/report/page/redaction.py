@@ -40,6 +40,13 @@ def refuse_quoting_answers(runs: Sequence[Run], names: Sequence[str]) -> None:
             )
 
 
+def withheld_notes(runs: Sequence[Run], names: Sequence[str]) -> list[str]:
+    notes = ["Reference answers are left out, and so are the scores, costs and prompts, which can give them away."]
+    if quoting := [name for name, run in zip(names, runs, strict=True) if may_quote_references(run)]:
+        notes.append(f"Of {', '.join(quoting)}, only the answers are shown: the replies could quote a reference.")
+    return notes
+
+
 def _header(run: Run) -> Header:
     header = run.header
     return Header(

@@ -3,6 +3,7 @@
 import base64
 import io
 import math
+import os
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -14,8 +15,10 @@ from egoqa.cache.frames import NO_FRAMES, FrameStore
 from egoqa.cache.progress import stage
 from egoqa.errors import EgoqaError
 from egoqa.harness.core.chat import Image, Video
+from egoqa.harness.core.sample import Sample
 from egoqa.harness.core.sizes import capped
 from egoqa.harness.core.watcher import Watcher
+from egoqa.harness.media.inventory import media_files
 from egoqa.harness.media.threads import in_threads
 from egoqa.harness.prompting.frames import evenly
 
@@ -59,6 +62,22 @@ class Thumbnails:
 
 def frame_count(part: Media) -> int:
     return part.frames if isinstance(part, Video) else 1
+
+
+def locate(saved: Sequence[Sample], current: Sequence[Sample]) -> dict[str, str]:
+    """For each digest in `saved`, the file that stands in its place in `current`.
+
+    So a path always comes from the user's own copy of the data. Nothing is hashed here: reading a file checks its
+    digest, so one that has changed is never shown.
+    """
+    today = {sample.id: sample for sample in current}
+    return {
+        old.digest: new.path
+        for sample in saved
+        if sample.id in today
+        for old, new in zip(media_files(sample), media_files(today[sample.id]), strict=False)
+        if old.digest and os.path.isfile(new.path)
+    }
 
 
 def thumbnails(

@@ -14,8 +14,8 @@ function scoreTicks(scores) {
 }
 
 const tickText = (value) => (DATA.measure.top === 1 ? `${+(value * 100).toFixed(1)}%` : `${+value.toFixed(2)}`);
-const describe = (run, score) => `${DATA.runs[run].label}: ${score.text}, ${score.intervalText}`;
-const legend = () => h("div.legend", DATA.runs.map((_, index) => runName(index)), chanceKey());
+const describe = (run, score) => `${DATA.rows[run].label}: ${score.text}, ${score.intervalText}`;
+const legend = () => h("div.legend", DATA.rows.map(nameOf), chanceKey());
 const chanceKey = () => present(DATA.chance) && h("span.chance-key", "chance");
 
 /** One row for each group, and in it one line for each run: its score with its interval. */
@@ -26,7 +26,7 @@ function intervalChart(by, groups) {
     if (!score) return h("div.line");
     const [low, high] = score.interval ?? [score.mean, score.mean];
     return h(
-      `div.line${runClass(run)}`,
+      `div.line${colourOf(DATA.rows[run])}`,
       { role: "img", "aria-label": describe(run, score), title: describe(run, score) },
       h("i.whisker", { style: { left: share(low, most), width: share(high - low, most) } }),
       h("i.dot", { style: { left: share(score.mean, most) } }),
@@ -61,7 +61,7 @@ const COSTS = {
 
 /** The runs that have a score and this kind of cost. An unknown cost is not drawn as zero. */
 function costed(kind) {
-  const points = DATA.runs.map((run, index) => ({ index, cost: run.costs[kind]?.value, score: run.score }));
+  const points = DATA.rows.map((run, index) => ({ index, cost: run.costs[kind]?.value, score: run.score }));
   return points.filter((point) => present(point.cost) && point.score);
 }
 
@@ -78,16 +78,16 @@ function costChart(kind) {
     let labelY = y;
     while (placed.some(([px, py]) => Math.abs(px - x) < 0.2 && Math.abs(py - labelY) < 0.07)) labelY -= 0.02;
     placed.push([x, labelY]);
-    const about = `${describe(index, score)}, for ${DATA.runs[index].costs[kind].text ?? 0}`;
+    const about = `${describe(index, score)}, for ${DATA.rows[index].costs[kind].text ?? 0}`;
     return h(
-      `div.point${runClass(index)}`,
+      `div.point${colourOf(DATA.rows[index])}`,
       { role: "img", "aria-label": about, title: about, style: { left: share(x, 1) } },
       h("i.whisker", { style: { bottom: share(low, height), height: share(high - low, height) } }),
       h("i.dot", { style: { bottom: share(y, 1) } }),
-      h(x > 0.72 ? "span.tag.before" : "span.tag", { style: { bottom: share(labelY, 1) } }, DATA.runs[index].label),
+      h(x > 0.72 ? "span.tag.before" : "span.tag", { style: { bottom: share(labelY, 1) } }, DATA.rows[index].label),
     );
   };
-  const absent = DATA.runs.filter((_, index) => !points.some((point) => point.index === index));
+  const absent = DATA.rows.filter((_, index) => !points.some((point) => point.index === index));
   return [
     h(
       "div.plot",
@@ -105,7 +105,7 @@ function gapBar(test, reach) {
   const at = (value) => share(value + reach, 2 * reach);
   const [low, high] = test.interval ?? [test.difference, test.difference];
   return h(
-    `div.gap.line${runClass(test.run)}`,
+    `div.gap.line${colourOf(DATA.rows[test.run])}`,
     { "aria-hidden": "true" },
     h("i.rule"),
     h("i.whisker", { style: { left: at(low), width: share(high - low, 2 * reach) } }),

@@ -30,8 +30,11 @@ const button = (selector, onclick, ...children) => h(`button${selector}`, { type
 const counted = (n, noun) => `${n.toLocaleString("en")} ${noun}${n === 1 ? "" : "s"}`;
 const letter = (index) => String.fromCharCode(65 + index);
 const share = (value, most) => `${(100 * Math.max(0, value)) / most}%`;
-const runClass = (index) => `.run-${index % COLOURS}`;
-const runName = (index) => h(`span.run-name${runClass(index)}`, h("i.swatch"), DATA.runs[index].label);
+// An entry is one of DATA.runs, or one of DATA.rows, in which the seeds of an experiment are folded into one.
+const colourOf = (entry) => `.run-${entry.colour % COLOURS}`;
+const nameOf = (entry) => h(`span.run-name${colourOf(entry)}`, h("i.swatch"), entry.label);
+const runClass = (index) => colourOf(DATA.runs[index]);
+const runName = (index) => nameOf(DATA.runs[index]);
 const notice = (lines) => lines.length > 0 && h("div.notice", lines.map((line) => h("p", line)));
 const card = (title, tools, ...body) => h("section.card", h("div.card-head", h("h2", title), tools), body);
 const spoken = (text) => (text ? h("p.text", text) : h("p.note", "(empty)"));

@@ -1,22 +1,22 @@
 // The first view: how each run did, whether the gaps are real, and what they cost.
 
-function runCard(run, index) {
-  const unscored = run.score ? DATA.questionCount - run.score.questions : 0;
-  const spent = Object.values(run.costs).map((cost) => cost.text).filter(Boolean);
-  const scope = run.score && [
+function rowCard(row) {
+  const unscored = row.score ? DATA.questionCount - row.score.questions : 0;
+  const spent = Object.values(row.costs).map((cost) => cost.text).filter(Boolean);
+  const scope = row.score && [
     DATA.measure.label,
     unscored > 0 && [
-      ` on ${counted(run.score.questions, "question")}${DOT}`,
-      listLink({ run: String(index), outcome: "unscored" }, {}, `${unscored.toLocaleString("en")} not scored`),
+      ` on ${counted(row.score.questions, "question")}${DOT}`,
+      listLink(row.unscored, {}, `${unscored.toLocaleString("en")} not scored`),
     ],
   ];
   return h(
-    `section.card.run-card${runClass(index)}`,
-    h("h2", runName(index)),
-    run.score && h("p.score", h("b", run.score.text), h("span", { title: "95% interval" }, run.score.intervalText)),
-    run.score && (unscored > 0 || DATA.measure.label !== "Accuracy") && h("p.note.scope", scope),
-    h("p.note", run.about.join(DOT)),
-    spent.length > 0 && h("p.note", spent.join(DOT)),
+    `section.card.run-card${colourOf(row)}`,
+    h("h2", nameOf(row)),
+    row.score && h("p.score", h("b", row.score.text), h("span", { title: "95% interval" }, row.score.intervalText)),
+    row.score && (unscored > 0 || DATA.measure.label !== "Accuracy") && h("p.note.scope", scope),
+    h("p.note", row.about.join(DOT)),
+    spent.length > 0 && h("p.note", row.averaged && "An average seed: ", spent.join(DOT)),
   );
 }
 
@@ -47,7 +47,7 @@ function renderOverview(view) {
   fill(
     view,
     notice([...DATA.remarks, ...DATA.frameNotes]),
-    h("div.run-cards", DATA.runs.map(runCard)),
+    h("div.run-cards", DATA.rows.map(rowCard)),
     h("div.columns", byDomain ?? byType, DATA.measure && costCard()),
     DATA.tests.map(testCard),
     byDomain && byType,

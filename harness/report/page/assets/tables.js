@@ -8,8 +8,9 @@ function tableCard(table, decorate = (text) => text, ...after) {
     return h(numeric(column) ? `${tag}.number` : tag, about, content);
   };
   const named = (text, column) => {
-    const run = ["Run", "Against"].includes(table.columns[column]) ? DATA.runs.findIndex((r) => r.label === text) : -1;
-    return run < 0 ? null : runName(run);
+    const isName = ["Run", "Against"].includes(table.columns[column]);
+    const entry = isName && [...DATA.rows, ...DATA.runs].find(({ label }) => label === text);
+    return entry ? nameOf(entry) : null;
   };
   const row = (texts, index) =>
     h("tr", texts.map((text, column) => cell("td", column, named(text, column) ?? decorate(text, column, index))));
@@ -34,7 +35,9 @@ function testCard(table) {
     if (name === "Verdict") {
       return h(`span.badge.${{ better: "right", worse: "wrong" }[test.verdict] ?? "plain"}`, { title: test.why }, text);
     }
-    if (name === "Runs") return h("span.versus", runName(test.run), h("small", "vs"), runName(test.against));
+    if (name === "Runs") {
+      return h("span.versus", nameOf(DATA.rows[test.run]), h("small", "vs"), nameOf(DATA.rows[test.against]));
+    }
     if (name === "Domain") return listLink({ domain: test.group }, {}, text);
     const key = { Fixed: test.fixed, Broken: test.broken }[name];
     const changed = key && DATA.lists[key];

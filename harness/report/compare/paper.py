@@ -4,16 +4,14 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from egoqa.cache.keys import Json
 from egoqa.errors import EgoqaError
-from egoqa.harness.report.comparison_figures import Figure, Reading, Scope, advice, figures, group_figures, shown
-from egoqa.harness.report.comparison_labels import deviation_note, marked_name, rows_of, warnings_of
-from egoqa.harness.report.measures import METRIC_LABELS
-from egoqa.harness.report.table import Cell, Rank, Table, count_range, points
+from egoqa.harness.report.compare.comparison import Caveats, Comparison
+from egoqa.harness.report.compare.figures import Figure, Reading, Scope, advice, figures, group_figures, shown
+from egoqa.harness.report.compare.tables import deviation_notes
+from egoqa.harness.report.table import Cell, Column, Rank, Table, count_range, points
 
-_Row = list[str | Cell]
 _RANKS: tuple[Rank, ...] = ("best", "second")
-Cited = Mapping[str, Mapping[str, Json]]
+Cited = Mapping[str, Mapping[str, Mapping[str, float]]]
 """Rows that were not run: by name and then by task, their published figures."""
 
 
@@ -46,32 +44,34 @@ def check_columns(columns: Sequence[str], scopes: Mapping[str, Scope]) -> None:
             raise EgoqaError(f"there is no column {asked!r}; {advice(asked, known)}")
 
 
-def paper_table(comparisons: Mapping[str, Json], layout: Layout, cited: Cited | None = None) -> Table:
+def paper_table(comparisons: Mapping[str, Comparison], layout: Layout, cited: Cited | None = None) -> Table:
     """`comparisons` are by task. Rows of the same name in several of them are joined into one."""
     cited = cited or {}
-    scopes = {task: Scope.of(comparison) for task, comparison in comparisons.items()}
+    scopes = {task: Scope.of(compared) for task, compared in comparisons.items()}
     asked = layout.columns or [f"{task}:{name}" for task, found in comparisons.items() for name in _usual(found)]
     columns = _told_apart([column for text in asked for column in _named(text, scopes)])
     columns = [_filled(column, comparisons[column.task], cited) for column in columns]
-    measured = _joined(comparisons)
-    names = {name: f"{name}†" for name in cited} | {row["name"]: marked_name(row) for row in measured}
-    ranked = [*cited, *(row["name"] for row in measured if row["complete"] and not row["trained_on"])]
-    shown_columns = [part for column in columns for part in _cells(column, list(names), ranked, layout.std_apart)]
-    rows: list[_Row] = [[name, *(cells[i] for _, cells in shown_columns)] for i, name in enumerate(names.values())]
+    alike = defaultdict(list)
+    for row in (row for compared in comparisons.values() for row in compared.rows):
+        alike[row.name].append(row)
+    # A row has the warnings that it has in any task.
+    joined = [replace(rows[0], caveats=Caveats.worst(row.caveats for row in rows)) for rows in alike.values()]
+    labels = {name: f"{name}†" for name in cited} | {row.name: row.label for row in joined}
+    ranked = [*cited, *(row.name for row in joined if row.caveats.complete and not row.caveats.trained_on)]
+    cells = [part for column in columns for part in _cells(column, list(labels), ranked, layout.std_apart)]
     notes = _notes(comparisons, columns, layout)
     if absent := [text for text in asked if not _named(text, scopes)]:
         notes.append(f"Left out, as these runs do not have them: {', '.join(absent)}.")
     if cited:
         notes.append("† As published, not measured here.")
-    return Table(layout.caption, ["Run", *(header for header, _ in shown_columns)], rows, notes, layout.label)
+    return replace(Table.by_columns(layout.caption, [("Run", [*labels.values()]), *cells], notes), label=layout.label)
 
 
-def _usual(comparison: Json) -> list[str]:
-    scope = Scope.of(comparison)
-    if not scope.open_ended:
-        return ["domains", "overall"] if len(scope.groups) > 1 else ["accuracy"]
-    judged = [f"{judge} {kind}" for judge in scope.judges for kind in ("accuracy", "score")]
-    return ["accuracy", *(name for name in METRIC_LABELS if name in comparison["measures"]), *judged]
+def _usual(compared: Comparison) -> list[str]:
+    if not compared.open_ended:
+        return ["domains", "overall"] if len(compared.groups) > 1 else ["accuracy"]
+    accuracy, *others = Scope.of(compared).measures
+    return [accuracy.name, *(measure.name for measure in others if measure.judge or measure.name in compared.measures)]
 
 
 def _named(text: str, scopes: Mapping[str, Scope]) -> list[_Column]:
@@ -99,28 +99,19 @@ def _told_apart(columns: Sequence[_Column]) -> list[_Column]:
     return [replace(column, header=header(column)) for column in columns]
 
 
-def _filled(column: _Column, comparison: Json, cited: Cited) -> _Column:
-    known, wanted, readings = figures(Scope.of(comparison)), column.figure.name, {}
+def _filled(column: _Column, compared: Comparison, cited: Cited) -> _Column:
+    known, wanted, readings = figures(Scope.of(compared)), column.figure.name, {}
     for row, by_task in cited.items():
         # A figure may be published under another of its names, such as "overall".
         published = {known[name].name: value for name, value in by_task.get(column.task, {}).items() if name in known}
         readings[row] = Reading(published.get(wanted), published.get("std") if wanted == "accuracy" else None)
-    return replace(column, readings=readings | {row["name"]: column.figure.read(row) for row in rows_of(comparison)})
+    return replace(column, readings=readings | {row.name: column.figure.read(row) for row in compared.rows})
 
 
-def _joined(comparisons: Mapping[str, Json]) -> list[Json]:
-    """Each row's name, with the warnings that it has in any task."""
-    by_name = defaultdict(list)
-    for comparison in comparisons.values():
-        for row in rows_of(comparison):
-            by_name[row["name"]].append(row)
-    return [rows[0] | warnings_of(rows) for rows in by_name.values()]
-
-
-def _cells(column: _Column, rows: list[str], ranked: list[str], std_apart: bool) -> list[tuple[str, list[Cell]]]:
+def _cells(column: _Column, rows: list[str], ranked: list[str], std_apart: bool) -> list[Column]:
     """The column's header and cells, and those of its deviations if they stand apart."""
     figure = column.figure
-    readings = {name: column.readings.get(name, Reading(None)) for name in rows}
+    readings = {name: column.readings.get(name, Reading()) for name in rows}
 
     def text(value: float | None) -> str:
         if value is None:
@@ -128,7 +119,7 @@ def _cells(column: _Column, rows: list[str], ranked: list[str], std_apart: bool)
         return points(value) if figure.unit == "share" else shown(value, figure.unit).text
 
     # Scores that read the same are ranked the same.
-    rivals = [float(text(value)) for name in ranked if (value := readings[name].value) is not None and figure.is_score]
+    rivals = [float(text(value)) for name in ranked if (value := readings[name].value) is not None and figure.measure]
     ranks = dict(zip(sorted(set(rivals), reverse=True), _RANKS, strict=False)) if len(rivals) > 1 else {}
     cells = []
     for name, (value, std, *_) in readings.items():
@@ -140,7 +131,7 @@ def _cells(column: _Column, rows: list[str], ranked: list[str], std_apart: bool)
     return [(column.header, cells)]
 
 
-def _notes(comparisons: Mapping[str, Json], columns: Sequence[_Column], layout: Layout) -> list[str]:
+def _notes(comparisons: Mapping[str, Comparison], columns: Sequence[_Column], layout: Layout) -> list[str]:
     notes = []
     if not layout.std_apart:
         notes.append(_legend(columns))
@@ -148,28 +139,26 @@ def _notes(comparisons: Mapping[str, Json], columns: Sequence[_Column], layout: 
         notes.append(f"Questions scored: {sizes}.")
     if any(reading.std is not None for column in columns for reading in column.readings.values()):
         subject = "SD" if layout.std_apart else "The standard deviation (±)"
-        notes += [note for comparison in comparisons.values() for note in deviation_note(comparison, subject)]
+        notes += [note for compared in comparisons.values() for note in deviation_notes(compared, subject)]
     costs = [column.figure for column in columns if column.figure.unit in ("tokens", "dollars", "seconds")]
     for figure in costs:
-        if figure.name.startswith("answering_"):
+        if figure.answering:
             notes.append("The costs of answering leave out building the dialogues, and the judges.")
         else:
             notes.append("Costs are those of one whole run, with any dialogues and judges.")
     if any(figure.unit == "seconds" for figure in costs):
         notes.append("Time adds up the calls as they were first made.")
-    notes += [remark for comparison in comparisons.values() for remark in comparison["remarks"]]
+    notes += [remark for compared in comparisons.values() for remark in compared.remarks]
     return list(dict.fromkeys(filter(None, notes)))
 
 
 def _legend(columns: Sequence[_Column]) -> str:
-    units, sentences = {column.figure.unit for column in columns}, []
-    if "share" in units:
-        sentences.append(
-            "Scores are in percent, but for a judge's score of 0 to 5."
-            if "score" in units
-            else "Scores are in percent."
-        )
-    if any(column.figure.is_score and len(column.readings) > 1 for column in columns):
+    sentences = []
+    if any(column.figure.unit == "share" for column in columns):
+        scales = [column.figure.measure.scale for column in columns if column.figure.measure]
+        tops = " or ".join(dict.fromkeys(f"0 to {scale.top:g}" for scale in scales if not scale.in_percent))
+        sentences.append("Scores are in percent" + (f", but for a judge's score of {tops}." if tops else "."))
+    if any(column.figure.measure and len(column.readings) > 1 for column in columns):
         sentences.append("The best score is in bold and the second best underlined, which is not a test.")
     return " ".join(sentences)
 

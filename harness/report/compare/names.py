@@ -1,7 +1,8 @@
-"""What tells runs apart: the settings that differ, and short names made from them."""
+"""What tells runs apart: the settings that differ, short names made from them, and which differ only in their seed."""
 
-from collections import Counter
-from collections.abc import Sequence
+import re
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Sequence
 from pathlib import PurePath
 
 from egoqa.cache.keys import Json, digest
@@ -42,18 +43,32 @@ def run_names(runs: Sequence[Run], given: Sequence[str] | None = None) -> list[s
         raise EgoqaError(f"{len(given)} names were given for {len(runs)} runs")
     own = [_own_name(run) for run in runs]
     usable = all(0 < len(name) <= _NAME_WIDTH for name in own) and len({*own}) == len(own)
-    return made_unique(given or (own if usable else _from_settings(runs)))
+    return _made_unique(given or (own if usable else _from_settings(runs)))
 
 
-def made_unique(repeating: Sequence[str]) -> list[str]:
-    """A name that occurs several times is numbered, as in "rd #1" and "rd #2"."""
-    names = list(repeating)
-    while len({*names}) < len(names):
-        counts, seen = Counter(names), Counter[str]()
-        for position, name in enumerate(names):
-            seen[name] += 1
-            names[position] = f"{name} #{seen[name]}" if counts[name] > 1 else name
-    return names
+def experiment_of(run: Run) -> Hashable:
+    """Equal for runs in which all but the seed is the same, weights and judges too."""
+    judges = sorted(digest([judge["model"], judge["identity"]]) for judge in run.header.judges)
+    return digest([described(run) | {"seed": None}, judges])
+
+
+def seed_rows(names: Sequence[str], experiments: Sequence[Hashable], seeds: Sequence[int]) -> list[str]:
+    """For each run, the name of its row. The seeds of one experiment share a row."""
+    alike = defaultdict(list)
+    for position, experiment in enumerate(experiments):
+        alike[experiment].append(position)
+    rows: list[list[int]] = []
+    for members in alike.values():
+        # Runs with the same seed are repeats, which the user wants to see side by side.
+        repeats = len({seeds[position] for position in members}) < len(members)
+        rows += [[position] for position in members] if repeats else [members]
+    titles = _made_unique([_row_name([names[position] for position in row]) for row in rows])
+    title_of = {position: title for row, title in zip(rows, titles, strict=True) for position in row}
+    return [title_of[position] for position in range(len(names))]
+
+
+def without_seed(name: str) -> str:
+    return re.sub(r"[-_ ]*seed[-_= ]?\d+", "", name).strip()
 
 
 def described(run: Run) -> Json:
@@ -74,6 +89,17 @@ def described(run: Run) -> Json:
     }
 
 
+def _made_unique(repeating: Sequence[str]) -> list[str]:
+    """A name that occurs several times is numbered, as in "rd #1" and "rd #2"."""
+    names = list(repeating)
+    while len({*names}) < len(names):
+        counts, seen = Counter(names), Counter[str]()
+        for position, name in enumerate(names):
+            seen[name] += 1
+            names[position] = f"{name} #{seen[name]}" if counts[name] > 1 else name
+    return names
+
+
 def _shown(name: str, value: object) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
@@ -82,6 +108,16 @@ def _shown(name: str, value: object) -> str:
     if value is None or value == [] or (value == 0 and name in _UNSET):
         return _UNSET.get(name, "default")
     return ", ".join(value) if isinstance(value, list) else str(value)
+
+
+def _row_name(names: Sequence[str]) -> str:
+    """What the runs' names have in common: "rd" for rd-seed0 and rd-seed1, and also for rd0 and rd1."""
+    if len(names) == 1:
+        return names[0]
+    bare = {without_seed(name) for name in names}
+    if len(bare) > 1:
+        bare = {re.sub(r"[-_ ]*\d+$", "", name) for name in bare}
+    return bare.pop() if len(bare) == 1 and "" not in bare else " + ".join(names)
 
 
 def _own_name(run: Run) -> str:

@@ -1,0 +1,387 @@
+"""The one comparison behind `compare`, the page and suites: its rows, their tests, and what a reader must know."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+from msgspec import Struct, to_builtins
+
+from egoqa.cache.keys import Json, digest
+from egoqa.errors import EgoqaError
+from egoqa.harness.core.plural import counted
+from egoqa.harness.report.compare.names import differences, run_names
+from egoqa.harness.report.compare.pairs import Pair, pairs
+from egoqa.harness.report.compare.questions import on_labelled_questions, on_shared_questions, with_other_media
+from egoqa.harness.report.measures import ACCURACY, SIM, JudgeMeasures, Mean, Measure, grouped, measures
+from egoqa.harness.report.remarks import remarks
+from egoqa.harness.report.summary import Summary, given_away
+from egoqa.harness.report.usage import TOKEN_KINDS
+from egoqa.harness.runs.record import Run
+
+
+class Caveats(Struct, frozen=True):
+    """What changes the meaning of a row's scores."""
+
+    trained_on: int = 0
+    replaced_answers: int = 0
+    complete: bool = True
+
+    @classmethod
+    def worst(cls, parts: Iterable[Self]) -> Self:
+        trained_on, replaced, complete = zip(
+            *((p.trained_on, p.replaced_answers, p.complete) for p in parts), strict=True
+        )
+        return cls(max(trained_on), max(replaced), all(complete))
+
+    def marked(self, name: str, seeds: int) -> str:
+        """Tables get copied one at a time, so a row's name carries its warnings into each."""
+        marks = [f"{seeds} seeds"] if seeds > 1 else []
+        if not self.complete:
+            marks.append("incomplete")
+        if self.trained_on:
+            marks.append("trained on")
+        if self.replaced_answers:
+            marks.append(f"{counted(self.replaced_answers, 'reference')} replaced")
+        return f"{name} ({', '.join(marks)})" if marks else name
+
+
+class Amounts(Struct, frozen=True):
+    """What a run took or, of several seeds, an average one."""
+
+    tokens: Mapping[str, float | None]
+    usd: float | None
+    seconds: float | None
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A run in a comparison, or the seeds of one experiment as one. Its `summary` is on the compared questions."""
+
+    name: str
+    summary: Summary
+    caveats: Caveats
+    all_questions: int  # of the whole run
+    seeds: Sequence["Entry"] = ()  # empty for a single run
+
+    @classmethod
+    def of(cls, name: str, whole: Run, cut: Run, by: str) -> Self:
+        summary = Summary(cut, by)
+        # A predictions file only has to cover what is compared.
+        complete = cut.complete if cut.header.predictions_from else whole.complete
+        caveats = Caveats(summary.overall.trained_on, len(cut.header.replaced_answers), complete)
+        return cls(name, summary, caveats, len(whole.samples))
+
+    @classmethod
+    def folded(cls, name: str, seeds: Sequence[Self]) -> Self:
+        """All the seeds' records make one run. A question's score is then its mean over them, as over shuffles."""
+        first = seeds[0]
+        judges = [j for j in first.run.header.judges if all(j["model"] in seed.summary.judges for seed in seeds)]
+        records = [record for seed in seeds for record in seed.run.records]
+        pooled = replace(first.run, header=replace(first.run.header, judges=judges), records=records)
+        caveats = Caveats.worst(seed.caveats for seed in seeds)
+        return cls(name, Summary(pooled, first.summary.by), caveats, first.all_questions, seeds)
+
+    @property
+    def run(self) -> Run:
+        return self.summary.run
+
+    @property
+    def members(self) -> Sequence["Entry"]:
+        return self.seeds or [self]
+
+    @property
+    def label(self) -> str:
+        return self.caveats.marked(self.name, len(self.seeds))
+
+    @property
+    def seed_numbers(self) -> list[int]:
+        return [member.run.header.settings["seed"] for member in self.members]
+
+    def mean(self, measure: Measure, group: str | None = None) -> Mean:
+        return (self.summary.overall if group is None else self.summary.groups[group]).of(measure)
+
+    def std(self, measure: Measure = ACCURACY, group: str | None = None) -> float | None:
+        """Over the seeds or, of a single run's accuracy, over its shuffles."""
+        if self.seeds:
+            means = [mean for seed in self.seeds if (mean := seed.mean(measure, group).mean) is not None]
+            return statistics.stdev(means) if len(means) == len(self.seeds) else None
+        scores = self.summary.overall if group is None else self.summary.groups[group]
+        return scores.std if measure.name == ACCURACY.name else None
+
+    @property
+    def phases(self) -> list[str]:
+        return list(dict.fromkeys(phase for member in self.members for phase in member.summary.expenses.phases))
+
+    @property
+    def peak_memory(self) -> int | None:
+        return max(filter(None, (member.summary.expenses.peak_memory for member in self.members)), default=None)
+
+    def amounts(self, phase: str | None = None) -> Amounts:
+        """Of the whole run, not only of the compared questions."""
+
+        def mean(values: Sequence[float | None]) -> float | None:
+            if not self.seeds:
+                return values[0]
+            return None if None in values else sum(filter(None, values)) / len(self.seeds)
+
+        wholes = [member.summary.expenses for member in self.members]
+        parts = [whole.phases[phase] for whole in wholes if phase in whole.phases] if phase else wholes
+        tokens = {kind: mean([part.tokens[kind] for part in parts]) for kind in TOKEN_KINDS}
+        return Amounts(tokens, mean([part.usd for part in parts]), mean([part.seconds for part in parts]))
+
+
+@dataclass(frozen=True)
+class BeyondBlind:
+    """The comparison on the questions that the blind baselines get wrong, where no gain can come from the options."""
+
+    ruled: bool  # whether a rule is among the baselines, and not only runs with --video none
+    solved: dict[str, int]  # how many questions each baseline gives away
+    questions: int
+    runs: dict[str, Mean]
+    pairs: list[Pair]
+
+    def to_json(self) -> Json:
+        about = {"solved": self.solved, "questions": self.questions, "runs": to_builtins(self.runs)}
+        return about | {"pairs": [pair.to_json() for pair in self.pairs]}
+
+
+@dataclass(frozen=True)
+class Comparison:
+    shared: list[Run]  # each run on all the shared questions, also those without an answer
+    runs: list[Entry]
+    rows: list[Entry]  # what is scored and tested: the runs, with an experiment's seeds folded into one
+    by: str
+    seed: int
+    measure: Measure | None  # what the tests compare; None without answers
+    differences: dict[str, list[str | None]]
+    pairs: list[Pair]
+    beyond_blind: BeyondBlind | None
+    remarks: list[str]
+
+    @property
+    def questions(self) -> int:
+        return len(self.runs[0].run.samples)
+
+    @property
+    def open_ended(self) -> bool:
+        return self.runs[0].run.header.open_ended
+
+    @property
+    def groups(self) -> list[str]:
+        return list(self.runs[0].summary.groups)
+
+    @property
+    def types(self) -> list[str]:
+        return list(grouped(self.runs[0].run.records, "type"))
+
+    @property
+    def measures(self) -> dict[str, Measure]:
+        """Those that any run has."""
+        return {name: measure for run in self.runs for name, measure in run.summary.measures.items()}
+
+    @property
+    def incomplete(self) -> list[str]:
+        return [run.name for run in self.runs if not run.caveats.complete]
+
+    @property
+    def has_folds(self) -> bool:
+        return len(self.rows) < len(self.runs)
+
+    def row(self, name: str) -> Entry:
+        return next(row for row in self.rows if row.name == name)
+
+    def run_remarks(self, quotes: bool = True) -> list[str]:
+        """Those about single runs. One that every run has is made once."""
+        holders = defaultdict(list)
+        for entry in self.runs:
+            for remark in dict.fromkeys(entry.summary.remarks if quotes else remarks(entry.run, quotes=False)):
+                holders[remark].append(entry.name)
+        return [text if len(who) == len(self.runs) else f"{', '.join(who)}: {text}" for text, who in holders.items()]
+
+    def to_json(self) -> Json:
+        """The object that `compare --json` prints."""
+        won, rows_won = wins(self.runs), wins(self.rows)
+        runs = {run.name: _run_json(run) | {"wins": won.get(run.name)} for run in self.runs}
+        folded = [_row_json(row, runs) | {"wins": rows_won.get(row.name)} for row in self.rows]
+        return {
+            "questions": self.questions,
+            "shared_questions": len(self.shared[0].samples),
+            "videos": self.runs[0].summary.overall.videos,
+            "open_ended": self.open_ended,
+            "complete": not self.incomplete,
+            "by": self.by,
+            "types": self.types,
+            "seed": self.seed,
+            "measure": self.measure and self.measure.name,
+            "measures": {name: {"label": m.label, "top": m.scale.top} for name, m in self.measures.items()},
+            "runs": list(runs.values()),
+            "folded": folded if self.has_folds else None,
+            "differences": self.differences,
+            "pairs": [pair.to_json() for pair in self.pairs],
+            "beyond_blind": self.beyond_blind and self.beyond_blind.to_json(),
+            "remarks": self.remarks,
+        }
+
+
+def comparison(
+    runs: Sequence[Run],
+    names: Sequence[str] | None = None,
+    row_names: Sequence[str] | None = None,
+    *,
+    by: str = "domain",
+    seed: int = 0,
+    measure: str | None = None,
+) -> Comparison:
+    """Scores are over the labelled questions that all runs have; tokens, dollars and time are each whole run's.
+
+    `measure` is what the paired tests compare. By default it is the accuracy or, for open answers, the first that
+    all runs have of a judge's accuracy, Sim and exact match.
+
+    Runs that have the same name in `row_names` are seeds of one experiment. They are folded into one row, and
+    tested as one.
+    """
+    if not runs:
+        raise EgoqaError("there are no runs to compare")
+    if seed < 0:
+        raise EgoqaError(f"--seed must be at least 0, not {seed}")
+    names = run_names(runs, names)
+    shared = on_shared_questions(runs, names)
+    cut = on_labelled_questions(shared)
+    entries = [Entry.of(name, whole, part, by) for name, whole, part in zip(names, runs, cut, strict=True)]
+    alike = defaultdict(list)
+    for name, entry in zip(row_names or names, entries, strict=True):
+        alike[name].append(entry)
+    rows = [Entry.folded(name, seeds) if len(seeds) > 1 else seeds[0] for name, seeds in alike.items()]
+    tested = _tested(entries, measure)
+    return Comparison(
+        shared=shared,
+        runs=entries,
+        rows=rows,
+        by=by,
+        seed=seed,
+        measure=tested,
+        differences=differences(runs),
+        pairs=pairs({row.name: row.run for row in rows}, tested, seed, by),
+        beyond_blind=_beyond_blind(rows, tested, seed) if tested else None,
+        remarks=[*_question_remarks(shared, entries), *_judge_remarks(runs), *_seed_remarks(rows)],
+    )
+
+
+def judges_in(entries: Iterable[Entry]) -> dict[str, JudgeMeasures]:
+    return {name: judge for entry in entries for name, judge in entry.summary.judges.items()}
+
+
+def wins(entries: Sequence[Entry]) -> dict[str, list[str]]:
+    """By name, the questions on which an entry's Sim is good and above every other's. Empty unless all have Sim."""
+    if len(entries) < 2 or not all(SIM.name in entry.summary.measures for entry in entries):
+        return {}
+    sims = [SIM.values(entry.run.records) for entry in entries]
+    won: dict[str, list[str]] = {entry.name: [] for entry in entries}
+    for question in sims[0]:
+        values = [sim[question] for sim in sims]
+        if SIM.scale.is_right(best := max(values)) and values.count(best) == 1:
+            won[entries[values.index(best)].name].append(question)
+    return won
+
+
+def _tested(entries: Sequence[Entry], asked: str | None) -> Measure | None:
+    available = [entry.summary.measures for entry in entries if entry.summary.measures]
+    common = {name: m for found in available[:1] for name, m in found.items() if all(name in a for a in available)}
+    if asked is None:
+        return max(common.values(), key=lambda measure: measure.preference, default=None)
+    if asked not in common:
+        advice = f"choose from {', '.join(common)}" if common else "they have no answers"
+        raise EgoqaError(f"--measure {asked!r} is not one that all these runs have; {advice}")
+    return common[asked]
+
+
+def _beyond_blind(rows: Sequence[Entry], measure: Measure, seed: int) -> BeyondBlind | None:
+    """Runs with --video none are baselines, like the best rule."""
+    scored = [row for row in rows if measure.name in row.summary.measures]
+    seeing = {row.name: row.run for row in scored if row.run.header.settings["video"] != "none"}
+    solved: dict[str, set[str]] = {}
+    if ruled := next(((row.run, row.summary.blind.best) for row in scored if row.summary.blind), None):
+        solved[f"the rule {ruled[1]}"] = given_away(*ruled)
+    for row in scored:
+        if row.name not in seeing:
+            values = measure.values(row.run.records)
+            solved[row.name] = {question for question, value in values.items() if measure.scale.is_right(value)}
+    easy = set[str]().union(*solved.values())
+    hard = {name: replace(run, records=[r for r in run.records if r.id not in easy]) for name, run in seeing.items()}
+    if not (solved and hard and all(measure.name in measures(run) for run in hard.values())):
+        return None
+    return BeyondBlind(
+        ruled=ruled is not None,
+        solved={name: len(questions) for name, questions in solved.items()},
+        questions=len(rows[0].run.samples) - len(easy),
+        runs={name: measure.mean(run.records) for name, run in hard.items()},
+        pairs=pairs(hard, measure, seed),
+    )
+
+
+def _question_remarks(shared: Sequence[Run], entries: Sequence[Entry]) -> Iterator[str]:
+    in_common, labelled = len(shared[0].samples), entries[0].summary.overall.questions
+    if any(entry.all_questions != in_common for entry in entries):
+        sizes = ", ".join(f"{entry.name} has {entry.all_questions:,}" for entry in entries)
+        yield (
+            f"Compared on the {in_common:,} questions that all runs share ({sizes}). "
+            "Tokens, dollars and time are for whole runs."
+        )
+    if labelled < in_common:
+        yield f"Only {labelled:,} of the {in_common:,} questions have answers, and the scores rest on those."
+    if len({run.header.settings["clean"] for run in shared}) > 1:
+        yield "Cleaned and uncleaned runs are each scored against their own form of the answers."
+    if unlike := with_other_media(shared):
+        questions = counted(len(unlike), "question")
+        yield f"The runs read different frame or video files for {questions}, first question {unlike[0]}."
+    if bare := [entry.name for entry in entries if not entry.summary.measures]:
+        who = "these runs" if len(bare) == len(entries) else ", ".join(bare)
+        yield f"No accuracy for {who}: the questions have no answers."
+
+
+def _judge_remarks(runs: Sequence[Run]) -> Iterator[str]:
+    judges = {(judge["model"], digest(judge["identity"])) for run in runs for judge in run.header.judges}
+    names = [name for name, _ in judges]
+    for name in sorted({name for name in names if names.count(name) > 1}):
+        yield f"The judge {name} had other weights or another server in some of these runs."
+
+
+def _seed_remarks(rows: Sequence[Entry]) -> list[str]:
+    return [
+        f"Every seed of {row.name} gave the same replies, so its deviation of 0 shows nothing about its stability."
+        for row in rows
+        if len({tuple((r.reply, r.prediction) for r in seed.run.records) for seed in row.seeds}) == 1
+    ]
+
+
+def _run_json(run: Entry) -> Json:
+    summary = {key: value for key, value in run.summary.to_json().items() if key not in ("new_calls", "new_usd", "by")}
+    return {"name": run.name, **summary, "complete": run.caveats.complete, "all_questions": run.all_questions}
+
+
+def _row_json(row: Entry, runs: Mapping[str, Json]) -> Json:
+    """Like a run's. Scores have their deviation over the seeds, and costs are those of an average seed."""
+    about = {"name": row.name, "runs": [member.name for member in row.members], "seeds": row.seed_numbers}
+    if not row.seeds:
+        return runs[row.name] | about
+
+    def with_spread(group: str | None) -> Json:
+        scores: Json = to_builtins(row.summary.overall if group is None else row.summary.groups[group])
+        for name, measure in row.summary.measures.items():
+            scores["measures"][name]["seed_std"] = row.std(measure, group)
+        return scores | {"std": row.std(ACCURACY, group)}
+
+    overall = with_spread(None)
+    return {
+        **about,
+        **{key: overall[key] for key in ("questions", "videos", "accuracy", "interval", "std", "measures")},
+        "groups": {group: with_spread(group) for group in row.summary.groups},
+        "baselines": to_builtins(row.summary.baselines),
+        "judges": to_builtins(row.summary.verdicts),
+        **to_builtins(row.amounts()),
+        "phases": {phase: to_builtins(row.amounts(phase)) for phase in row.phases},
+        "peak_memory": row.peak_memory,
+        **to_builtins(row.caveats),
+    }

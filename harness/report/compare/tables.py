@@ -1,0 +1,266 @@
+"""A comparison as tables. Scores and tests have a line for each of its rows, and the others one for each run."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from string import ascii_lowercase
+
+from egoqa.harness.core.chat import Phase
+from egoqa.harness.core.plural import counted
+from egoqa.harness.report.compare.comparison import Comparison, Entry, judges_in, wins
+from egoqa.harness.report.compare.pairs import ALL_PAIRS_UP_TO, Pair, PairTest
+from egoqa.harness.report.measures import ACCURACY, GOOD_SIM, Measure
+from egoqa.harness.report.run_tables import EVIDENCE_NOTE, baselines_note, evidence_columns
+from egoqa.harness.report.table import (
+    NOTHING,
+    Cell,
+    Cells,
+    Column,
+    Table,
+    count,
+    count_range,
+    dollars,
+    duration,
+    memory,
+    number,
+    percent,
+)
+from egoqa.harness.report.usage import TOKEN_KINDS
+from egoqa.harness.runs.record import STATUSES
+
+_TEST_COLUMNS = ["Gap", "95% interval", "p", "Verdict"]
+_DIGESTS = ("weights", "other_weights", "templates")
+
+
+def comparison_tables(compared: Comparison) -> list[Table]:
+    """The first table has the scores, and the remarks that a reader must know."""
+    first, *rest = [
+        *score_tables(compared),
+        *pair_tables(compared, compared.pairs),
+        *agreement_tables(compared),
+        *group_test_tables(compared),
+        *beyond_blind_tables(compared),
+        *per_run_tables(compared),
+    ]
+    return [replace(first, notes=[*first.notes, *compared.remarks, *compared.run_remarks()]), *rest]
+
+
+def score_tables(compared: Comparison) -> list[Table]:
+    if not (tested := compared.measure):
+        return []
+    if not compared.open_ended:
+        return [_by_group(compared, tested, tested.label)]
+    by_group = [_by_group(compared, tested, f"{tested.label} by {compared.by}")] if len(compared.groups) > 1 else []
+    return [_open_scores(compared), *_judges(compared), *by_group]
+
+
+def pair_tables(compared: Comparison, pairs: Sequence[Pair]) -> list[Table]:
+    """The tests over all questions, with a line for each pair that has one."""
+    tested = [(pair, pair.test) for pair in pairs if pair.test]
+    if not (tested and (measure := compared.measure)):
+        return []
+    cells, reasons = _test_cells(measure, [test for _, test in tested])
+    rows: list[Cells] = [
+        [*_labels(compared, pair), *shown, count(len(test.fixed)), count(len(test.broken))]
+        for (pair, test), shown in zip(tested, cells, strict=True)
+    ]
+    scope = f"Questions tested: {count_range([test.questions for _, test in tested])}, clustered by source video."
+    notes = [*reasons, scope, *_method_notes(compared, measure, len(tested)), *_fixed_notes(compared, measure)]
+    columns = ["Run", "Against", *_TEST_COLUMNS, "Fixed", "Broken"]
+    return [Table(f"Paired tests: {measure.label}", columns, rows, notes, keys=2)]
+
+
+def agreement_tables(compared: Comparison) -> list[Table]:
+    """For the pairs that cannot be tested."""
+    rows: list[Cells] = [[*_labels(compared, p), percent(p.agreement)] for p in compared.pairs if not p.test]
+    note = f"Of {compared.questions:,} questions. Replies without an answer never count as the same."
+    return [Table("Agreement", ["Run", "Against", "Same answer"], rows, [note])] if rows else []
+
+
+def group_tests(compared: Comparison) -> list[tuple[Pair, str, PairTest]]:
+    """The tests within each domain, or whatever else the scores are grouped by."""
+    return [(pair, group, test) for pair in compared.pairs for group, test in pair.groups.items() if test]
+
+
+def group_test_tables(compared: Comparison) -> list[Table]:
+    if not ((tested := group_tests(compared)) and (measure := compared.measure)):
+        return []
+    cells, reasons = _test_cells(measure, [test for _, _, test in tested])
+    rows: list[Cells] = [
+        [" vs ".join(_labels(compared, pair)), group, count(test.questions), *shown]
+        for (pair, group, test), shown in zip(tested, cells, strict=True)
+    ]
+    notes = [*reasons, "n is the number of questions.", *_method_notes(compared, measure, len(tested))]
+    columns = ["Runs", compared.by.title(), "n", *_TEST_COLUMNS]
+    return [Table(f"Paired tests by {compared.by}: {measure.label}", columns, rows, notes, keys=2)]
+
+
+def beyond_blind_tables(compared: Comparison) -> list[Table]:
+    """The scores where the blind baselines fail, and then the tests there."""
+    if not ((found := compared.beyond_blind) and (measure := compared.measure)):
+        return []
+    rows: list[Cells] = [
+        [compared.row(name).label, measure.scale.cell(score.mean), measure.scale.span(score.interval)]
+        for name, score in found.runs.items()
+    ]
+    solved = "; ".join(f"{name} gives away {questions:,}" for name, questions in found.solved.items())
+    notes = [f"{found.questions:,} of the {compared.questions:,} questions. Without seeing the video, {solved}."]
+    if found.ruled:
+        notes.append("A rule gives a question away if it picks the right option alone, or with one other.")
+    scores = Table("Where the blind baselines fail", ["Run", measure.label, "95% interval"], rows, notes)
+    tests = pair_tables(compared, found.pairs)
+    return [scores, *(replace(table, title=f"{table.title}, where the blind baselines fail") for table in tests)]
+
+
+def per_run_tables(compared: Comparison, with_costs: bool = True) -> list[Table]:
+    costs = [_costs(compared)] if with_costs else []
+    return [*_evidence(compared.runs), *costs, _replies(compared.runs), *_differences(compared)]
+
+
+def deviation_notes(compared: Comparison, subject: str = "SD") -> list[str]:
+    """What the standard deviations are over, if there are any."""
+    over = {"seeds" if row.seeds else "shuffles of the options" for row in compared.rows if row.std() is not None}
+    if len(over) > 1:
+        return [f"{subject} is over seeds where a row has several, and otherwise over shuffles of the options."]
+    return [f"{subject} is over {what}." for what in over]
+
+
+def _table(title: str, entries: Sequence[Entry], columns: Sequence[Column], notes: Sequence[str] = ()) -> Table:
+    return Table.by_columns(title, [("Run", [entry.label for entry in entries]), *columns], notes)
+
+
+def _by_group(compared: Comparison, measure: Measure, title: str) -> Table:
+    rows, notes = compared.rows, [_clustering(compared), *deviation_notes(compared)]
+    groups = compared.groups if len(compared.groups) > 1 else []
+    means = {group: [row.mean(measure, group) for row in rows] for group in groups}
+    columns = [(group, [measure.scale.cell(mean.mean) for mean in found]) for group, found in means.items()]
+    if groups:
+        # A judge may leave out other questions in each run.
+        sizes = {group: [m.questions for m in found if m.questions is not None] for group, found in means.items()}
+        notes.insert(1, f"Questions scored: {', '.join(f'{g} {count_range(n)}' for g, n in sizes.items())}.")
+    if base := next((row.summary.baselines for row in rows if row.summary.baselines), None):
+        notes.append(baselines_note(base))
+    return _table(title, rows, [*columns, *_score_columns(rows, measure, "Overall", with_interval=True)], notes)
+
+
+def _open_scores(compared: Comparison) -> Table:
+    rows, notes = compared.rows, [_clustering(compared), *deviation_notes(compared)]
+    columns: list[Column] = []
+    for name, measure in compared.measures.items():
+        if not measure.judge:
+            header = "Exact" if name == ACCURACY.name else measure.label
+            columns += _score_columns(rows, measure, header, with_interval=measure.preference > 0)
+    if won := wins(rows):
+        columns.append(("Wins", [count(len(questions)) for questions in won.values()]))
+        notes.append(f"A run wins a question when its Sim is at least {GOOD_SIM} and above every other run's.")
+    return _table("Scores", rows, columns, notes)
+
+
+def _judges(compared: Comparison) -> list[Table]:
+    rows, tables = compared.rows, []
+    notes = ["Unreadable verdicts and failed calls are left out.", *deviation_notes(compared)]
+    for name, judge in judges_in(rows).items():
+        verdicts = [row.summary.verdicts.get(name) for row in rows]
+        columns = [
+            *_score_columns(rows, judge.accuracy, "Accuracy", with_interval=True),
+            *_score_columns(rows, judge.score, judge.score_header, with_interval=False),
+            ("Questions", [count(row.mean(judge.accuracy).questions or 0) for row in rows]),
+            ("Left out", [count(v.status["unreadable"] + v.status["error"]) if v else NOTHING for v in verdicts]),
+        ]
+        tables.append(_table(f"Judge {name}", rows, columns, notes))
+    return tables
+
+
+def _score_columns(rows: Sequence[Entry], measure: Measure, header: str, with_interval: bool) -> list[Column]:
+    """The mean, its standard deviation where any row has one, and its interval."""
+    means, spreads = [row.mean(measure) for row in rows], [row.std(measure) for row in rows]
+    columns: list[Column] = [(header, [measure.scale.cell(mean.mean) for mean in means])]
+    if any(spread is not None for spread in spreads):
+        columns.append(("SD", [measure.scale.cell(spread) for spread in spreads]))
+    if with_interval:
+        columns.append(("95% interval", [measure.scale.span(mean.interval) for mean in means]))
+    return columns
+
+
+def _clustering(compared: Comparison) -> str:
+    questions, videos = counted(compared.questions, "question"), compared.runs[0].summary.overall.videos
+    return f"{questions}; intervals are clustered by source video ({videos})."
+
+
+def _labels(compared: Comparison, pair: Pair) -> list[str]:
+    return [compared.row(name).label for name in (pair.run, pair.against)]
+
+
+def _test_cells(measure: Measure, tests: Sequence[PairTest]) -> tuple[list[Cells], list[str]]:
+    """Each test's cells, and the footnotes of the verdicts that seem to disagree with their intervals."""
+    reasons = dict.fromkeys(test.why for test in tests if test.why)
+    marks = {why: f"({letter})" for why, letter in zip(reasons, ascii_lowercase, strict=False)}
+    cells: list[Cells] = [
+        [
+            Cell(test.difference, measure.scale.gap(test.difference)),
+            " to ".join(map(measure.scale.gap, test.interval or [])) or "-",
+            Cell(test.p_holm, "<0.001" if test.p_holm < 0.001 else number(test.p_holm, 3).text),
+            f"{test.verdict} {marks[test.why]}" if test.why else test.verdict,
+        ]
+        for test in tests
+    ]
+    return cells, [f"{mark} {why}" for why, mark in marks.items()]
+
+
+def _method_notes(compared: Comparison, measure: Measure, tests: int) -> list[str]:
+    notes = ["The gap is in points." if measure.scale.in_percent else "The gap is in points of the score."]
+    if tests > 1:
+        notes.append(f"p and the verdicts are Holm-corrected for these {tests} comparisons; the intervals are not.")
+    if len(compared.rows) > ALL_PAIRS_UP_TO:
+        notes.append(f"With more than {ALL_PAIRS_UP_TO} rows, each is tested against the first.")
+    if compared.has_folds:
+        notes.append("A row's seeds are tested as one, by each question's mean. The result holds for these seeds.")
+    return notes
+
+
+def _fixed_notes(compared: Comparison, measure: Measure) -> list[str]:
+    if measure.scale.right_from is not None:
+        return [f"Fixed and broken count a {measure.label} of {measure.scale.right_from} or more as right."]
+    if measure.scale.graded:
+        return [f"Fixed and broken count more than {measure.scale.top / 2:g} as right."]
+    if deviation_notes(compared):
+        return ["Fixed and broken count a question as right if it is right in most shuffles or seeds."]
+    return []
+
+
+def _evidence(runs: Sequence[Entry]) -> list[Table]:
+    known = [run for run in runs if run.summary.evidence]
+    columns = evidence_columns([rate for run in known if (rate := run.summary.evidence)])
+    return [_table("Evidence", known, columns, [EVIDENCE_NOTE])] if known else []
+
+
+def _costs(compared: Comparison) -> Table:
+    spent = [run.summary.expenses for run in compared.runs]
+    columns = {kind.title(): [count(one.tokens[kind]) for one in spent] for kind in TOKEN_KINDS}
+    columns["Dollars"] = [dollars(one.usd) for one in spent]
+    columns["Time"] = [duration(one.seconds) for one in spent]
+    columns["Memory"] = [memory(one.peak_memory) for one in spent]
+    for name in ("Cached", "Thinking", "Memory"):
+        if not any(cell.value for cell in columns[name]):
+            del columns[name]
+    notes = ["Input includes cached. Time adds up the calls as they were first made."]
+    if any(run.all_questions != compared.questions for run in compared.runs):
+        notes.append("These are for whole runs, not only for the questions that are compared.")
+    if any(Phase.JUDGE in one.phases for one in spent):
+        notes.append("Judges' calls are included.")
+    return _table("Tokens and cost", compared.runs, list(columns.items()), notes)
+
+
+def _replies(runs: Sequence[Entry]) -> Table:
+    scores = [run.summary.overall for run in runs]
+    columns = [(status.title(), [count(one.status[status]) for one in scores]) for status in STATUSES]
+    if any(Phase.READING in run.summary.endings for run in runs):
+        columns.append(("Read by model", [count(one.read_by_model) for one in scores]))
+    return _table("Replies", runs, columns)
+
+
+def _differences(compared: Comparison) -> list[Table]:
+    differing = compared.differences
+    columns = [(name.replace("_", " "), [value or "-" for value in values]) for name, values in differing.items()]
+    digests = " and ".join(name.replace("_", " ") for name in _DIGESTS if name in differing)
+    notes = [f"{digests.capitalize()} are shown as digests of what run.json holds."] if digests else []
+    return [_table("Settings that differ", compared.runs, columns, notes)] if differing else []

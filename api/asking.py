@@ -1,4 +1,4 @@
-"""Asking one question."""
+"""Asking one new question, alone or behind the dialogues of a run."""
 
 import os
 from collections.abc import Sequence
@@ -7,19 +7,33 @@ from typing import Any
 
 from egoqa.api.loading import load_task, trusted_task
 from egoqa.api.notebook import Run
-from egoqa.errors import BadCell, EgoqaError
+from egoqa.cache.keys import Json
+from egoqa.errors import BadCell, EgoqaError, InputError
 from egoqa.harness.core.files import user_path
+from egoqa.harness.core.options import Need
 from egoqa.harness.core.plugins import Trust, reporting_user_mistakes
 from egoqa.harness.core.plural import counted
 from egoqa.harness.core.sample import Sample
 from egoqa.harness.core.settings import Settings
+from egoqa.harness.core.task import Task, typed
 from egoqa.harness.core.watcher import Watcher
-from egoqa.harness.engine.asking import ask_one, placed, settings_of
+from egoqa.harness.data.splits import own_video
+from egoqa.harness.engine.dry_run import dry_run
+from egoqa.harness.engine.execution import Execution
 from egoqa.harness.engine.models_in_use import ModelsInUse
+from egoqa.harness.engine.planning import plan_answers
+from egoqa.harness.engine.resolving import for_run
+from egoqa.harness.methods.grouping import UNTYPED
 from egoqa.harness.methods.options import make_method
+from egoqa.harness.models.cached import identity_note
+from egoqa.harness.models.resolver import has_server, provider_for
 from egoqa.harness.runs import data_locations
 from egoqa.harness.runs.reading import read_run
+from egoqa.harness.runs.record import Run as SavedRun
 from egoqa.tasks.table.clips import media_at
+
+# A new question is asked under all of a run's other settings.
+_OF_THE_RUN_ALONE = ("task", "split", "domain", "type", "limit", "method_option", "classify", "shuffles", "video")
 
 
 @reporting_user_mistakes()
@@ -39,13 +53,14 @@ def ask(
     With `dialogues=RUN`, it is asked behind that run's dialogue for its type, with that run's model and settings
     unless others are given.
     """
-    sample = replace(_sample(clip, question, options, watcher or Watcher()), domain=domain or "", type=type)
-    own = {name: value for name, value in settings.items() if value not in (None, ())}
+    watcher = watcher or Watcher()
+    sample = replace(_sample(clip, question, options, watcher), domain=domain or "", type=type)
+    own = Settings.parse(settings).given
     if "dialogues" in own:
         lender = read_run(own["dialogues"])
-        name = lender.header.settings["task"]
-        task, sample = placed(trusted_task(name, trust), sample, lender)
-        given = data_locations.recall(lender.header.fingerprint, Settings.parse(settings_of(lender, own) | own))
+        task = trusted_task(name := lender.header.settings["task"], trust)
+        sample = _placed(task, sample, lender)
+        given = data_locations.recall(lender.header.fingerprint, Settings.parse(_settings_of(lender, own) | own))
         if task.open_ended != (not options):
             need = "has open answers; leave out --option" if task.open_ended else "is multiple-choice; give --option"
             raise EgoqaError(f"{lender.folder} {need}")
@@ -58,9 +73,22 @@ def ask(
         given = Settings.parse(own | {"data": clip})
     if not given.model:
         raise EgoqaError("--model is needed, as in --model hf/Qwen/Qwen3-VL-4B-Instruct")
-    given = replace(given, task=name, shuffles=0)
-    with ModelsInUse(given, watcher or Watcher()) as models:
-        return Run.of(ask_one(task, sample, make_method(given.method, given.method_option), models))
+    method = make_method(given.method, given.method_option)
+    given = for_run(task, method, given.replace(task=name), watcher)
+    given = given.replace(shuffles=0, video=given.video, domain=(), type=())  # whatever the task's defaults are
+    try:
+        with ModelsInUse(given, watcher) as models:
+            plan = plan_answers(task, method, models, sample)
+            run = Execution(plan, dry_run(plan, models, None), models, None, None).run()
+    except InputError as error:
+        raise InputError(error.problems) from None  # without the advice to skip the question
+    (record,) = run.records
+    if record.status == "error":
+        raise EgoqaError(record.error or "the call failed")
+    if plan.dialogues and not record.support:
+        types = ", ".join(sample.possible_types)
+        raise EgoqaError(f"the model could not tell the question's type; give --type, one of: {types}")
+    return Run.of(run)
 
 
 def _sample(clip: str | os.PathLike[str], question: str, options: Sequence[str], watcher: Watcher) -> Sample:
@@ -81,4 +109,56 @@ def _sample(clip: str | os.PathLike[str], question: str, options: Sequence[str],
     sample = Sample("asked", question.strip(), tuple(option.strip() for option in options), frames=frames, clip=video)
     if fault := sample.fault(open_ended=not options):
         raise EgoqaError(f"the question cannot be asked: {fault}")
-    return sample
+    return replace(sample, video=own_video(sample))
+
+
+def _settings_of(lender: SavedRun, given: Json) -> Json:
+    """The settings under which the run's own questions were asked, for a question that is to be asked like them."""
+    header = lender.header
+    if header.adapter and not (given.get("adapter") or given.get("model")):
+        raise EgoqaError(f"{lender.folder} was made with the adapter {header.adapter}; give --adapter, or --model")
+    same_model = given.get("model") in (None, header.settings["model"])
+    left_out = {*_OF_THE_RUN_ALONE, *Settings.needing(Need.OWN_DIALOGUES)}
+    if not same_model:
+        left_out |= {name for name, about in Settings.declared().items() if about.of_model}
+        left_out |= {*Settings.needing(Need.PROVIDER)}
+    settings = {name: value for name, value in header.settings.items() if name not in left_out} | {"method": "rd"}
+    return settings | _server_of(lender, given) if same_model else settings
+
+
+def _server_of(lender: SavedRun, given: Json) -> Json:
+    """The address and key of the run's model. Its name alone would send the frames to the vendor."""
+    header, model = lender.header, lender.header.settings["model"]
+    if not has_server(model):
+        return {}
+    server = {} if "base_url" in given else data_locations.recall_server(header.identity_note)
+    provider = provider_for(model, base_url=(server | given).get("base_url"), revision=header.settings["revision"])
+    moved = "base_url" in given and not provider.vendor
+    if identity_note(provider.spec) != header.identity_note and not moved:
+        raise EgoqaError(
+            f"{lender.folder} did not ask {model} at {provider.spec.address or 'its vendor'}; "
+            "give --base-url with the server of that run, or another --model"
+        )
+    return server
+
+
+def _placed(task: Task, sample: Sample, lender: SavedRun) -> Sample:
+    """The question in one of the run's domains, with the types for which that has a dialogue."""
+    if not any(not dialogue.without for dialogue in lender.dialogues):
+        raise EgoqaError(f"{lender.folder}: this run has no dialogues for new questions; make one with --method rd")
+    domains = sorted({dialogue.domain for dialogue in lender.dialogues})
+    domain = _one_of(domains, sample.domain, "domain", lender) if sample.domain or len(domains) > 1 else domains[0]
+    types = sorted(
+        {dialogue.type for dialogue in lender.dialogues if dialogue.domain == domain and not dialogue.without}
+    )
+    only = None if types == [UNTYPED] else types[0]
+    kind = typed(task, sample).type if len(types) > 1 else sample.type or only
+    kind = kind and _one_of(types, kind, "type", lender)
+    return replace(sample, domain=domain, type=kind, possible_types=tuple(types))
+
+
+def _one_of(names: list[str], wanted: str, what: str, lender: SavedRun) -> str:
+    if found := next((name for name in names if name.casefold() == wanted.strip().casefold()), None):
+        return found
+    cause = f"has no dialogue for the {what} {wanted!r}" if wanted else f"has dialogues for several {what}s"
+    raise EgoqaError(f"{lender.folder} {cause}; give --{what}, one of: {', '.join(names)}")

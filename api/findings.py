@@ -156,7 +156,7 @@ def _media_paths(runs: Sequence[Run], given: Settings, trust: Trust, watcher: Wa
             continue
         try:
             task = trusted_task(settings["task"], trust)
-            source = source_for(task, replace(found, clean=settings["clean"]))
+            source = source_for(task, found.replace(clean=settings["clean"]))
             for samples, split in ((run.samples, settings["split"]), (run.support, task.support_split)):
                 paths = locate(samples, read_split(task, source, split) if samples else []) | paths
         except EgoqaError as error:
@@ -215,10 +215,10 @@ def _checked(run: Run, given: Settings, trust: Trust) -> Run:
 def _predictions(path: Path, given: Settings, like: Run | None, trust: Trust) -> Run:
     if like and given.task in ("", like.header.settings["task"]):
         theirs = like.header.settings
-        given = replace(given, task=theirs["task"], split=given.split or theirs["split"], clean=theirs["clean"])
+        given = given.replace(task=theirs["task"], split=given.split or theirs["split"], clean=theirs["clean"])
         task = trusted_task(given.task, trust)
     else:
-        task, given = task_for(replace(given, task=given.task or DEFAULT_TASK))
+        task, given = task_for(given.replace(task=given.task or DEFAULT_TASK))
     with ModelsInUse(given, Watcher()) as models:
         run = from_predictions(path, task, models)
     return replace(run, header=replace(run.header, finished=True))

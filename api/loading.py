@@ -1,6 +1,5 @@
 """Tasks and methods from their names."""
 
-from dataclasses import replace
 from typing import Any
 
 from egoqa.errors import EgoqaError
@@ -24,7 +23,7 @@ def task_for(settings: Settings) -> tuple[Task, Settings]:
     """The task that the settings name, or the variant of it that suits their data, with its name in the settings."""
     task = load_task(settings.task)
     if settings.data and (name := task.variant(source_for(task, settings), settings.split or task.splits[0])):
-        return load_task(name), replace(settings, task=name)
+        return load_task(name), settings.replace(task=name)
     return task, settings
 
 

@@ -14,7 +14,7 @@ from egoqa.harness.models.cached import CachedModel
 from egoqa.harness.models.hosted import lifecycle
 from egoqa.harness.models.hosted.provider import Hosted, usual_frame
 from egoqa.harness.models.hosted.request_size import FrameRules
-from egoqa.harness.models.naming import main_provider, refuse_idle_keys
+from egoqa.harness.models.resolver import resolve, usable_keys
 from egoqa.harness.money import prices
 from egoqa.harness.money.budget import Budget
 
@@ -50,10 +50,11 @@ def confirm_same_weights(model: str, **settings: Any) -> None:
 
 def _hosted(model: str, settings: Json) -> tuple[Hosted, Settings]:
     given = Settings.parse(settings | {"model": model})
-    provider = main_provider(given)
+    provider = resolve(model, given, candidate=True)
     if not isinstance(provider, Hosted):
         raise EgoqaError(f"{model} is not a hosted model, so it has no key, limits or price")
-    refuse_idle_keys(given, ())
+    if usable_keys(given, ()) != given.api_key_env:
+        raise EgoqaError(f"--api-key-env is for --base-url; give that too, or write {model}=VARIABLE")
     return provider, given
 
 

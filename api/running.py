@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import replace
 from typing import Any
 
 from egoqa.api.loading import task_for
@@ -14,6 +13,7 @@ from egoqa.harness.core.task import Task
 from egoqa.harness.core.watcher import Watcher
 from egoqa.harness.engine.dry_run import DryRun
 from egoqa.harness.engine.models_in_use import ModelsInUse
+from egoqa.harness.engine.resolving import for_run, with_task_defaults
 from egoqa.harness.engine.running import estimate_run, make_run
 from egoqa.harness.methods.base import Method
 from egoqa.harness.methods.options import make_method, name_of
@@ -35,8 +35,8 @@ def run(
     Raises `Stopped` if a budget, a quota or a server ends the run early. A single failed call does not raise: its
     record has the status `error`, and the run is not `complete`.
     """
-    found, given, method = _parse(task, settings, trust)
-    with ModelsInUse(given, watcher or Watcher(), spending=spending) as models:
+    found, given, method = _parse(task, settings, trust, watcher := watcher or Watcher())
+    with ModelsInUse(given, watcher, spending=spending) as models:
         return Run.of(make_run(found, method, models))
 
 
@@ -83,14 +83,16 @@ def preview(
 
 @contextmanager
 def _dry_run(task: str, settings: Json, embed: bool, trust: Trust, watcher: Watcher | None) -> Iterator[DryRun]:
-    found, given, method = _parse(task, settings, trust)
+    found, given, method = _parse(task, settings, trust, watcher := watcher or Watcher())
     hub = hub_offline() if given.offline else nullcontext()
-    with hub, ModelsInUse(replace(given, offline=False), watcher or Watcher(), online=False) as models:
+    with hub, ModelsInUse(given.replace(offline=False), watcher, online=False) as models:
         yield estimate_run(found, method, models, embed)
 
 
-def _parse(task: str, settings: Json, trust: Trust) -> tuple[Task, Settings, Method]:
+def _parse(task: str, settings: Json, trust: Trust, watcher: Watcher) -> tuple[Task, Settings, Method]:
     instance = settings["method"] if isinstance(settings.get("method"), Method) else None
     named = {"task": task} | ({"method": name_of(instance)} if instance else {})
     found, given = task_for(Settings.parse(settings | named))
-    return found, given, make_method(given.method, given.method_option, instance=instance, trust=trust)
+    given = with_task_defaults(found, given)
+    method = make_method(given.method, given.method_option, instance=instance, trust=trust)
+    return found, for_run(found, method, given, watcher), method

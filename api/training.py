@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -74,12 +73,12 @@ def check_training(task: str, *, watcher: Watcher | None = None, **settings: Any
 def _planned(name: str, values: Json, watcher: Watcher, online: bool) -> Iterator[tuple[TrainingPlan, Folder]]:
     task = load_task(name)
     settings, _ = parse_training(values, task.recipe)
-    task, _ = task_for(replace(settings, task=name, split=trainable_split(task, settings.split)))
+    task, _ = task_for(settings.replace(task=name, split=trainable_split(task, settings.split)))
     settings, recipe = parse_training(values, task.recipe)
     if not settings.out:
         raise EgoqaError("--out is needed: the folder for the adapter or model")
     if online:
-        processes.check_launch(settings, recipe)
+        processes.check_launch(settings.given.get("device"), recipe)
     partner = load_task(recipe.partner) if recipe.strategy == "multi-task" and recipe.partner else None
     folder = Folder(user_path(settings.out))
     held = folder.require_ours()

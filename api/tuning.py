@@ -9,11 +9,13 @@ from egoqa.api.loading import trusted_method, trusted_task
 from egoqa.cache.keys import Json
 from egoqa.errors import EgoqaError
 from egoqa.harness.core.files import AnyPath, read_table, user_path, write_text
+from egoqa.harness.core.options import flag
 from egoqa.harness.core.plugins import Trust, reporting_user_mistakes
-from egoqa.harness.core.settings import Settings, changed_settings, flag
+from egoqa.harness.core.settings import Settings, changed_settings
 from egoqa.harness.engine.resolving import idle_settings
 from egoqa.harness.engine.saved.rereading import read_today
-from egoqa.harness.methods.route import ROUTED_SETTINGS, Routes, Way
+from egoqa.harness.methods.base import Route
+from egoqa.harness.methods.route import ROUTED_SETTINGS, Routes
 from egoqa.harness.report.compare.names import described, run_names
 from egoqa.harness.report.tuning import tuning
 from egoqa.harness.runs.finding import runs_in
@@ -24,7 +26,7 @@ _MAY_DIFFER = ("method", "method_option", "other_weights", "domain", "type", "li
 
 
 class _Candidate(NamedTuple):
-    way: Way
+    route: Route
     fixed: Json  # what bears on its answers and cannot be routed
 
 
@@ -47,11 +49,11 @@ def tune(
     _require_alike(candidates)
     tuned = tuning([read_today(run, trusted_task(run.header.settings["task"], trust)) for run in runs], names, measure)
     routes = [
-        replace(candidates[group["chosen"]].way, domain=group["domain"], type=group["type"])
+        replace(candidates[group["chosen"]].route, domain=group["domain"], type=group["type"])
         for group in tuned["groups"]
         if group["chosen"] != tuned["chosen"]
     ]
-    table = Routes(tuple(routes), candidates[tuned["chosen"]].way).to_json()
+    table = Routes(tuple(routes), candidates[tuned["chosen"]].route).to_json()
     if (target := user_path(out)).suffix.lower() != ".toml":
         raise EgoqaError(f"{target}: --out must name a .toml file")
     if target.exists() and read_table(target) != table:
@@ -82,7 +84,7 @@ def _candidate(run: Run, trust: Trust) -> _Candidate:
     routed = {name: value for name, value in changed_settings(header.settings).items() if name in ROUTED_SETTINGS}
     free = {*_MAY_DIFFER, *idle_settings(task, method, settings)}
     fixed = {name: value for name, value in described(run).items() if name not in free}
-    return _Candidate(Way(method, settings.method, routed), fixed)
+    return _Candidate(Route(method, settings.method, routed), fixed)
 
 
 def _require_alike(candidates: dict[str, _Candidate]) -> None:

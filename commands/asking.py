@@ -7,7 +7,7 @@ import click
 from egoqa.commands import options
 
 
-@click.command()
+@click.command(cls=options.Command)
 @click.argument("clip", type=click.Path())
 @click.argument("question")
 @click.option("--option", "choices", multiple=True, metavar="TEXT", help="An option. Without any, the answer is open.")

@@ -49,7 +49,7 @@ def download(task: str, folder: str | None) -> None:
     tell(f"Downloaded. Next: egoqa data check {task} --data {folder}")
 
 
-@data.command()
+@data.command(cls=options.Command)
 @click.argument("task")
 @click.option("--data", "folder", type=click.Path(), metavar="DIR", help="The dataset.  [default: data/TASK]")
 @options.settings("support_data", "split")
@@ -69,7 +69,7 @@ def check(task: str, folder: str | None, style: str, as_json: bool, **settings: 
         raise api.EgoqaError(counted(len(result.problems), "problem"))
 
 
-@data.command()
+@data.command(cls=options.Command)
 @click.argument("task")
 @options.settings("data", required=("data",))
 @click.option("--out", required=True, type=click.Path(), metavar="DIR", help="Where to write the cleaned files.")

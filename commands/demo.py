@@ -7,7 +7,7 @@ import click
 from egoqa.commands import options
 
 
-@click.command()
+@click.command(cls=options.Command)
 @click.option("--live", is_flag=True, help="Run SmolVLM2-500M instead of replaying it. Needs the local extra.")
 @click.option("--out", type=click.Path(path_type=Path), metavar="DIR", help="Keep the toy's runs and data here.")
 @options.settings("cache")

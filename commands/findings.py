@@ -66,7 +66,7 @@ def runs(directory: Path, style: str, as_json: bool) -> None:
     print_result({"runs": found}, [listing_table(found, user_path(directory))], style, as_json)
 
 
-@click.command()
+@click.command(cls=options.Command)
 @_sources
 @options.settings("data")
 @_task
@@ -104,7 +104,7 @@ def compare(
     _require_complete(compared.incomplete)
 
 
-@click.command()
+@click.command(cls=options.Command)
 @_sources
 @click.option("--out", default="report.html", type=click.Path(), metavar="FILE", show_default=True, help="The page.")
 @options.settings("data", "support_data", "cache")

@@ -18,7 +18,7 @@ _CACHING = {
 }
 
 
-@click.command("models")
+@click.command("models", cls=options.Command)
 @click.argument("name", metavar="[PROVIDER/NAME]", required=False)
 @click.option("--check", is_flag=True, help="Ask it a small question about two images, which costs about a cent.")
 @click.option("--same-weights", is_flag=True, help="Say that its server has the same weights as before.")
@@ -68,7 +68,7 @@ def _list_table(known: "Json") -> "Table":
 
 
 def _one_table(known: "Json") -> "Table":
-    from egoqa.harness.core.settings import flag
+    from egoqa.harness.core.options import flag
     from egoqa.harness.report.table import Table
 
     [model] = known["models"]

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from egoqa.commands import options
-from egoqa.commands.grouped_help import GroupedCommand
 from egoqa.errors import EgoqaError, Stopped
 from egoqa.harness.core.plural import counted
 
@@ -18,14 +17,18 @@ if TYPE_CHECKING:
 _MISSES_SHOWN = 3
 
 
-@click.command(cls=GroupedCommand)
+@click.command(cls=options.GroupedCommand)
 @click.argument("task")
 @options.settings(without=("task", "option_numbers"), required=("model", "data"))
 @options.dry_run
-@click.option("--show", metavar="ID", help="With --dry-run, print this question's prompt instead of the estimate.")
 @click.option(
-    "--embed", is_flag=True, help="With --dry-run, compute local embeddings, to see which frames they choose."
-)
+    "--show", metavar="ID", help="With --dry-run, print this question's prompt instead of the estimate.",
+    cls=options.Flag, heading="Common options",
+)  # fmt: skip
+@click.option(
+    "--embed", is_flag=True, help="With --dry-run, compute local embeddings, to see which frames they choose.",
+    cls=options.Flag, heading="Frames",
+)  # fmt: skip
 @options.trust
 @options.by
 @options.output
@@ -60,7 +63,7 @@ def run(
         _report(lambda: api.run(task, watcher=terminal, **settings), terminal, by, style, as_json)
 
 
-@click.command()
+@click.command(cls=options.Command)
 @click.argument("source", metavar="RUN|PREDICTIONS", type=click.Path())
 @click.option("--task", help="The task of a predictions file.  [default: egocross]")
 @click.option("--out", type=click.Path(), metavar="RUN", help="Save a predictions file's scores as a run folder.")

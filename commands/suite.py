@@ -21,7 +21,7 @@ _PER_ROW = (
 )
 
 
-@click.command()
+@click.command(cls=options.Command)
 @click.argument("name", metavar="[NAME|FILE.toml]", required=False)
 @click.option("--swap", multiple=True, metavar="OLD=NEW", help="Use another model or judge. May be repeated.")
 @click.option("--successors", is_flag=True, help="Swap each model that is or will be shut down for its successor.")

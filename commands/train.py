@@ -10,7 +10,7 @@ from egoqa.harness.train.recipe import SETTINGS, Recipe
 _OWN_HELP = ("model", "out", "split")
 
 
-@click.command()
+@click.command(cls=options.Command)
 @click.argument("task")
 @click.option("--model", required=True, metavar="hf/NAME", help="The model to start from: a hub name or a folder.")
 @click.option("--out", required=True, type=click.Path(), metavar="DIR", help="The folder for the adapter or model.")

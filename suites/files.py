@@ -6,7 +6,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from msgspec import Struct, ValidationError, convert
@@ -15,8 +15,9 @@ from egoqa.cache.keys import Json
 from egoqa.errors import EgoqaError
 from egoqa.harness.core.addresses import public_url, without_address
 from egoqa.harness.core.files import read_table, user_path
-from egoqa.harness.core.settings import Settings, assignment
-from egoqa.harness.models.naming import provider_for
+from egoqa.harness.core.options import assignment
+from egoqa.harness.core.settings import Settings
+from egoqa.harness.models.resolver import provider_for
 from egoqa.harness.report.compare.names import seed_rows, without_seed
 from egoqa.harness.train.recipe import SETTINGS
 
@@ -25,8 +26,8 @@ TRAINED_WITH = ("task", *(name for name in SETTINGS if name not in ("out", "spli
 
 _MOST_ROWS = 1000
 _SHIPPED = Path(__file__).resolve().parent / "shipped"
-_FIELDS = {f.name: f for f in fields(Settings)}
-_PATHS = [name for name, about in _FIELDS.items() if about.metadata["metavar"] in ("DIR", "FILE", "RUN")]
+_FIELDS = Settings.declared()
+_PATHS = [name for name, about in _FIELDS.items() if about.is_path]
 _WHOLE_SUITE = ("out", "budget", "yes")
 _METHOD_OPTION = "method_option."
 """Stands before the name of one of the method's options, while that is crossed like a setting."""
@@ -185,7 +186,7 @@ def _is_crossed(key: str, value: object) -> bool:
     """A list is crossed. A setting that takes a list anyway is crossed by a list of lists."""
     if not isinstance(value, list):
         return False
-    takes_a_list = key in _FIELDS and _FIELDS[key].metadata["many"]
+    takes_a_list = key in _FIELDS and _FIELDS[key].many
     return not takes_a_list or any(isinstance(item, list) for item in value)
 
 
@@ -261,7 +262,7 @@ def with_seedless_names(rows: Sequence[Row]) -> list[Row]:
         members = {position: row for position, row in enumerate(rows) if row.task == task}
         settings = [Settings.parse(row.settings) for row in members.values()]
         trainings = [repr(row.train) for row in members.values()]
-        experiments = list(zip((replace(one, seed=0) for one in settings), trainings, strict=True))
+        experiments = list(zip((repr(one.replace(seed=0).values()) for one in settings), trainings, strict=True))
         names = seed_rows([row.name for row in members.values()], experiments, [one.seed for one in settings])
         seedless |= dict(zip(members, names, strict=True))
     return [replace(row, seedless_name=seedless[position]) for position, row in enumerate(rows)]

@@ -14,14 +14,15 @@ from egoqa.cache.keys import Json, digest
 from egoqa.errors import EgoqaError
 from egoqa.harness.core.addresses import without_address
 from egoqa.harness.core.files import user_path
-from egoqa.harness.core.settings import Settings, assignment, changed_settings, flag
+from egoqa.harness.core.options import assignment, flag
+from egoqa.harness.core.settings import Settings, changed_settings
 from egoqa.harness.data.splits import is_clean
-from egoqa.harness.engine.resolving import idle_settings
+from egoqa.harness.engine.resolving import idle_settings, with_task_defaults
 from egoqa.harness.methods import METHODS
 from egoqa.harness.methods.code import code_of
 from egoqa.harness.methods.options import make_method, options_of
 from egoqa.harness.models.hosted.lifecycle import successor
-from egoqa.harness.models.naming import require_one_api, usable_keys
+from egoqa.harness.models.resolver import require_one_api, usable_keys
 from egoqa.harness.prompting.templates import read_templates
 from egoqa.harness.runs.layout import slug
 from egoqa.suites.files import TRAINED_WITH, Row, Suite, blaming, read_suite, short_name, with_seedless_names
@@ -72,8 +73,7 @@ def plan_suite(
     **settings: Any,
 ) -> SuitePlan:
     suite, given = read_suite(file), Settings.parse(settings)
-    names = [name.replace("-", "_") for name, value in settings.items() if value is not None and value != ()]
-    overrides = {name: getattr(given, name) for name in names}
+    overrides = given.given
     training = _training_options(train_option or {})
     swaps = _swaps(suite.rows, swap or {}, successors)
     rows = [_swapped(row, swaps) for row in suite.rows]
@@ -159,15 +159,13 @@ def _overridden(row: Row, overrides: Json, training: Json) -> Row:
     """The row with these settings, less any that do not apply to it, and with these options for its training."""
     with blaming(row):
         settings = row.settings | {name: value for name, value in overrides.items() if name not in _WHOLE_SUITE}
-        task, _ = task_for(Settings.parse(settings))
-        # One entry may cross a multiple-choice task with an open one.
-        settings.pop("reader" if task.open_ended else "judge", None)
-        parsed = Settings.parse(settings)
+        task, parsed = task_for(Settings.parse(settings))
+        parsed = with_task_defaults(task, parsed)
         method = make_method(parsed.method, parsed.method_option)
         # Without its adapter a row would be another model, so that one is left for `run` to refuse.
         idle = idle_settings(task, method, parsed).keys() - {"adapter"}
         kept = {name: value for name, value in settings.items() if name not in (*idle, "api_key_env")}
-        if keys := usable_keys(parsed, [*parsed.graders, *method.models()]):
+        if keys := usable_keys(used := parsed.without(idle), [*used.graders, *method.models()]):
             kept["api_key_env"] = keys
         return replace(row, settings=kept, train=None if row.train is None else row.train | training)
 
@@ -186,15 +184,16 @@ def _refuse_levelling(rows: Sequence[Row], chosen: Sequence[Row], overrides: Jso
     trainings = [row.train for row in rows if row.train is not None]
     training_apart = [name for name in training if len({repr(own.get(name)) for own in trainings}) > 1]
     for row in chosen:
-        own, used = (Settings.parse(_overridden(row, changes, {}).settings) for changes in ({}, overrides))
-        levelled = [name for name in sorted(settings_apart) if getattr(used, name) != getattr(own, name)]
+        own, changed = (_overridden(row, changes, {}) for changes in ({}, overrides))
+        before, after, used = _values(own), _values(changed), Settings.parse(changed.settings)
+        levelled = [name for name in sorted(settings_apart) if after[name] != before[name]]
         levelled += [name for name in training_apart if row.train is not None and row.train.get(name) != training[name]]
         with blaming(row):
             if levelled:
                 raise EgoqaError(f"the suite's rows differ in {flag(levelled[0])}, so change it in a copy of its file")
             tests_on_released = not used.clean and ("clean" in settings_apart or "clean" in row.settings)
             trains_on_released = (row.train or {}).get("clean") is False
-            if (tests_on_released or trains_on_released) and is_clean(load_task(used.task), replace(used, clean=False)):
+            if (tests_on_released or trains_on_released) and is_clean(load_task(used.task), used.replace(clean=False)):
                 raise EgoqaError(f"{used.data} is cleaned already, and this row needs the released files")
 
 
@@ -219,7 +218,7 @@ def _idle_remarks(rows: Sequence[Row], overrides: Json, training: Json) -> list[
     remarks = [f"{flag(name)} applies to none of these rows, so it changes nothing." for name in unused]
     alike = defaultdict(list)
     for row in rows:
-        alike[Settings.parse(row.settings), repr(row.train)].append(row.name)
+        alike[repr(_values(row)), repr(row.train)].append(row.name)
     return remarks + [
         f"These rows are one and the same run, as nothing that applies to them differs: {', '.join(names)}."
         for names in dict.fromkeys(map(tuple, alike.values()))
@@ -232,10 +231,15 @@ def _settings_apart(rows: Sequence[Row], overrides: Json) -> set[str]:
     decisive = {*Settings().recorded(), *_DECISIVE_PLACES}
     values = defaultdict(set)
     for row in rows:
-        own = Settings.parse(row.settings)
+        own = _values(row)
         for name in decisive & {*_overridden(row, overrides, {}).settings, "clean"}:
-            values[own.task, name].add(getattr(own, name))
+            values[row.task, name].add(own[name])
     return {name for (_, name), found in values.items() if len(found) > 1}
+
+
+def _values(row: Row) -> Json:
+    """Of every setting, with the task's defaults."""
+    return with_task_defaults(load_task(row.task), Settings.parse(row.settings)).values()
 
 
 def _value(given: object) -> object:

@@ -12,8 +12,9 @@ from egoqa.cache.keys import Json
 from egoqa.errors import EgoqaError, Stopped, Unavailable
 from egoqa.harness.core.addresses import without_address
 from egoqa.harness.core.chat import Phase
+from egoqa.harness.core.options import flag
 from egoqa.harness.core.plugins import reporting_user_mistakes
-from egoqa.harness.core.settings import Settings, flag
+from egoqa.harness.core.settings import Settings
 from egoqa.harness.core.watcher import Watcher
 from egoqa.harness.engine.execution import Interrupted
 from egoqa.harness.engine.seeds import IDLE_SEED

@@ -5,8 +5,8 @@ from collections import defaultdict
 from dataclasses import replace
 
 from egoqa.cache.keys import Json
+from egoqa.harness.core.options import flag
 from egoqa.harness.core.plural import counted
-from egoqa.harness.core.settings import flag
 from egoqa.harness.report.compare.figures import shown
 from egoqa.harness.report.compare.paper import Layout, paper_table
 from egoqa.harness.report.compare.tables import comparison_tables

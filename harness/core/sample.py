@@ -100,6 +100,7 @@ class Sample:
     chosen: FrameChoice | None = field(default=None, compare=False)  # None shows the run's evenly spaced frames
     span: Span | None = None  # as a table's row gave it, also for a folder of frames
     meanings: Mapping[str, str] = field(default_factory=dict, compare=False)  # set by the harness: `standalone_options`
+    possible_types: tuple[str, ...] = field(default=(), compare=False)  # if not those of the task's `question_types`
 
     def at_indices(self, indices: Iterable[int], among: int) -> Self:
         """This question, showing only these positions (from 0) of the frames of `Prompter.frames(sample, among)`."""

@@ -131,8 +131,13 @@ def typed(task: Task, sample: Sample, kind: str | None = None) -> Sample:
     )
 
 
+def possible_types(task: Task, sample: Sample) -> Sequence[str]:
+    """Those that a model may choose from."""
+    return sample.possible_types or task.question_types.get(sample.domain, ())
+
+
 def needs_model(task: Task, sample: Sample, classify: str) -> bool:
     """Whether a model has to pick the sample's type."""
-    if len(task.question_types.get(sample.domain, ())) < 2:  # there is nothing to choose from
+    if len(possible_types(task, sample)) < 2:  # there is nothing to choose from
         return False
     return classify == "model" or (sample.type is None and (classify == "untyped" or not typed(task, sample).type))

@@ -34,7 +34,7 @@ def is_clean(task: Task, settings: Settings) -> bool:
 
 def source_for_run(task: Task, given: Settings, recorded: Json) -> Source:
     """The data in the form, cleaned or not, that a saved run has."""
-    settings = replace(given, clean=recorded["clean"], split=recorded["split"])
+    settings = given.replace(clean=recorded["clean"], split=recorded["split"])
     if is_clean(task, settings) and not settings.clean:
         raise EgoqaError(f"{given.data}: these files are cleaned, and the run was made on the released ones")
     return source_for(task, settings)
@@ -55,7 +55,7 @@ def read_split(task: Task, source: Source, split: str) -> list[Sample]:
         if wrong := _wrong_type(sample):
             raise mistake(task.load, f"gave question {sample.id} {wrong}")
         sample = replace(
-            sample, id=str(sample.id), options=tuple(sample.options), video=sample.video or _own_video(sample)
+            sample, id=str(sample.id), options=tuple(sample.options), video=sample.video or own_video(sample)
         )
         seen[sample.id] += 1
         if fault := "duplicate id" if seen[sample.id] > 1 else sample.fault(task.open_ended):
@@ -147,5 +147,5 @@ def _loose(name: str) -> str:
     return " ".join(name.casefold().replace("_", " ").replace("-", " ").split())
 
 
-def _own_video(sample: Sample) -> str:
+def own_video(sample: Sample) -> str:
     return Path(sample.clip.path).stem if sample.clip else f"question {sample.id}"

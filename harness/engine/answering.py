@@ -14,12 +14,10 @@ from egoqa.harness.core.sample import Sample
 from egoqa.harness.core.task import typed
 from egoqa.harness.engine.plan import OnRecord, Plan
 from egoqa.harness.engine.steps import Caller, Process, side_by_side
-from egoqa.harness.methods.base import Answer, Group, Method, Prefix
-from egoqa.harness.methods.classify import classify
+from egoqa.harness.methods.base import Answer, Group, Method, Prefix, Route
 from egoqa.harness.methods.copies import find_copies
-from egoqa.harness.methods.frame_choice import choose_frames, chooser
-from egoqa.harness.methods.grouping import make_groups, with_dialogue
-from egoqa.harness.methods.route import Way, ways_of
+from egoqa.harness.methods.frame_choice import choose_frames
+from egoqa.harness.methods.grouping import classify, make_groups, with_dialogue
 from egoqa.harness.models.base import Failure
 from egoqa.harness.models.ledger import Ledger, ModelRef
 from egoqa.harness.prompting.orders import Order, as_shown, orders, shuffle_numbers, trial_label
@@ -33,7 +31,7 @@ from egoqa.harness.scoring.records import Attempt, scored
 class _Asker(NamedTuple):
     """The method for a group, with the run's prompter or its route's."""
 
-    way: Way
+    route: Route
     prompts: Prompter
 
 
@@ -72,7 +70,7 @@ class AnswerPlan(Plan):
 
     def carry_out(self, ledger: Ledger, on_record: OnRecord = lambda record: None) -> Run:
         settings, damaged = self.prompts.settings, self.header.damaged
-        askers = [_Asker(way, self.prompts.using(**way.settings)) for way in ways_of(_fresh(self.method))]
+        askers = [_Asker(route, self.prompts.using(**route.settings)) for route in _fresh(self.method).all_routes()]
         sound = [sample for sample in self.samples if sample.id not in damaged]
         kinds = classify([*sound, *self.support], self.prompts, ledger, self.models[None])
         if (copies := self.header.copies) is None:
@@ -89,7 +87,7 @@ class AnswerPlan(Plan):
         width = (self.groups_at_once and self.groups_at_once()) or len(groups) or 1
         for start in range(0, len(groups), width):
             wave = [
-                (group, samples, next(asker for asker in askers if asker.way.takes(group.domain, group.type)))
+                (group, samples, next(asker for asker in askers if asker.route.takes(group.domain, group.type)))
                 for group, samples in groups[start : start + width]
             ]
             prefixes = dict(side_by_side([self._prepare(asker, group, ledger) for group, _, asker in wave], ledger))
@@ -120,7 +118,7 @@ class AnswerPlan(Plan):
         return Caller(function, self.models, ledger, domain, stand_ins, empty_vectors, bool(own.get("reuses_replies")))
 
     def _prepare(self, asker: _Asker, group: Group, ledger: Ledger) -> Process[Prefix | Failure]:
-        method, group = asker.way.method, replace(group, frame_tokens=self.header.frame_tokens)
+        method, group = asker.route.method, replace(group, frame_tokens=self.header.frame_tokens)
         group = with_dialogue(group, self.dialogues, bool(self.header.dialogues_from) and method.uses_dialogues)
         caller = self._caller(method, method.prepare, group.domain, ledger)
         steps = method.prepare(group, asker.prompts)
@@ -138,7 +136,7 @@ class AnswerPlan(Plan):
     def _with_frames(self, question: _Ready, ledger: Ledger) -> Process[_Ready | Failure]:
         """The question with the frames of --frames-by, which are chosen once for all its option orders."""
         sample, prompts = question.sample, question.asker.prompts
-        if not chooser(prompts.settings):
+        if not prompts.settings.frame_chooser:
             return question
         caller = Caller(choose_frames, self.models, ledger, sample.domain, False, takes_empty_vectors=True)
         steps = choose_frames(sample, prompts, self.header.lengths.get(sample.id), self.header.frame_rules)
@@ -174,14 +172,14 @@ class AnswerPlan(Plan):
                     support=examples[0],
                     steps=tuple(dict.fromkeys(key for keys in (question.steps, *steps) for key in keys)),
                     notes=tuple(dict.fromkeys(filter(None, (question.note, *notes)))),
-                    route=question.asker.way.label or None,
+                    route=question.asker.route.label,
                     trained_on=sample.id in trained_on,
                     grouped_as=question.group.type if question.group.type != sample.type else None,
                 )
                 yield scored(record, sample, attempts, self.prompts.task)
 
     def _attempt(self, question: _Ready, order: Order, label: str, ledger: Ledger) -> Process[_Tried]:
-        method, prompts, prefix = question.asker.way.method, question.asker.prompts, question.prefix
+        method, prompts, prefix = question.asker.route.method, question.asker.prompts, question.prefix
         meant = meanings(question.sample.options)
         sample = replace(as_shown(question.sample, order), type=question.group.type, meanings=meant)
         caller = self._caller(method, method.request, sample.domain, ledger)

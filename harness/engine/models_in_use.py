@@ -1,5 +1,6 @@
 """The models that one command uses, and the cache and the budget that they share."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack
 from datetime import date
 from typing import Self
@@ -7,15 +8,17 @@ from typing import Self
 from egoqa.cache.keys import Json, digest
 from egoqa.cache.notes import IDENTITIES
 from egoqa.cache.store import Store
+from egoqa.harness.core.addresses import without_address
 from egoqa.harness.core.chat import Response
 from egoqa.harness.core.files import user_path
 from egoqa.harness.core.settings import Settings
 from egoqa.harness.core.watcher import Watcher
-from egoqa.harness.models.base import ModelSpec, Provider
+from egoqa.harness.models.base import Provider
 from egoqa.harness.models.cached import CachedModel, identity_note
 from egoqa.harness.models.ledger import Lookup, ModelRef
-from egoqa.harness.models.naming import side_provider
 from egoqa.harness.models.released.v0_1_faults import is_fault, stored_reply
+from egoqa.harness.models.resolver import has_server, require_one_api, resolve
+from egoqa.harness.models.spec import ModelSpec
 from egoqa.harness.money.prices import Price, PriceBook, list_price, remembered_price
 from egoqa.harness.money.spending import Spending
 from egoqa.harness.runs.record import Header, Run
@@ -27,7 +30,7 @@ class ModelsInUse:
     def __init__(
         self, settings: Settings, watcher: Watcher, online: bool = True, spending: Spending | None = None
     ) -> None:
-        """`settings` are as the user gave them. Unless `online`, no identity is looked up over the network."""
+        """`settings` are the user's, over the task's. Unless `online`, no identity is looked up over the network."""
         self.settings, self.watcher, self.online = settings, watcher, online and not settings.offline
         self.spending = spending or Spending(settings.budget, settings.yes, watcher)
         self.named: list[CachedModel] = []  # two names for the same weights share one entry of `_by_identity`
@@ -53,13 +56,21 @@ class ModelsInUse:
         self.named.append(model)
         return self._by_identity.setdefault(digest(model.identity), model)
 
-    def add_side(self, name: str) -> CachedModel:
-        """A judge, a reader, or a method's other model."""
+    def candidate(self) -> CachedModel:
+        """The model that the run is about."""
+        return self.add(resolve(self.settings.model, self.settings, candidate=True))
+
+    def helpers(self, names: Sequence[str]) -> list[CachedModel]:
+        """Judges, a reader, or a method's other models."""
 
         def known(spec: ModelSpec) -> bool:
             return identity_note(spec) in self._from_run or bool(IDENTITIES.get(self.store, identity_note(spec)))
 
-        return self.add(side_provider(name, self.settings, self.online, known))
+        if self.settings.base_url and not has_server(self.settings.model):
+            require_one_api(name for name in names if name == without_address(name))
+        return [
+            self.add(resolve(name, self.settings, online=self.online, known=known)) for name in dict.fromkeys(names)
+        ]
 
     def find(self, reference: ModelRef) -> CachedModel | None:
         """None for a judge of a saved run that this command did not name."""

@@ -10,7 +10,7 @@ from msgspec import convert
 
 from egoqa.cache.keys import Json, digest
 from egoqa.errors import EgoqaError, Unavailable
-from egoqa.harness.core.addresses import recorded_names, without_address
+from egoqa.harness.core.addresses import recorded_names
 from egoqa.harness.core.chat import Decoding, Image
 from egoqa.harness.core.files import user_path
 from egoqa.harness.core.sample import Sample
@@ -27,7 +27,6 @@ from egoqa.harness.engine.resolving import (
     idle_settings,
     other_models,
     protocol_of,
-    refuse_idle,
     replaced_templates,
     resolved,
 )
@@ -37,7 +36,7 @@ from egoqa.harness.methods.copies import find_copies, sharing_remarks
 from egoqa.harness.methods.frame_choice import choosers
 from egoqa.harness.models.cached import CachedModel
 from egoqa.harness.models.metrics import METRICS
-from egoqa.harness.models.naming import has_server, main_provider, provider_for, require_one_api
+from egoqa.harness.models.resolver import provider_for
 from egoqa.harness.prompting.orders import order_remarks
 from egoqa.harness.prompting.prompter import Prompter, decoding_of
 from egoqa.harness.runs.reading import read_run
@@ -46,22 +45,28 @@ from egoqa.harness.runs.record import Header, Run
 P = TypeVar("P", bound=Plan)
 
 
-def plan_answers(task: Task, method: Method, models: ModelsInUse) -> AnswerPlan:
-    """Identify the models, resolve the settings, and read and hash the questions."""
+def plan_answers(task: Task, method: Method, models: ModelsInUse, question: Sample | None = None) -> AnswerPlan:
+    """Identify the models, resolve the settings, and read and hash the questions.
+
+    A new `question` is asked instead of the task's. Behind another run's dialogues, it gets that run's templates.
+    """
     given = models.settings
-    refuse_idle(task, method, given)
-    provider = main_provider(given)
-    model = _identified(models.add(provider), models)
-    names = recorded_names(other_models(method, given))
-    others = [_identified(other, models) for other in _side_models(list(names), models)]
+    method.check_run(task, given)
+    model = _identified(models.candidate(), models)
+    provider, names = model.provider, recorded_names(other_models(method, given))
+    others = [_identified(other, models) for other in models.helpers(list(names))]
+    lender = _lender(user_path(given.dialogues)) if given.dialogues else None
     protocol = protocol_of(task, provider, given)
+    if question and lender:
+        protocol = replace(protocol, templates=lender.header.templates)
     settings = resolved(task, provider, given, protocol, idle_settings(task, method, given))
     settings, overrides = for_method(method, settings), replaced_templates(protocol, given)
     described = [_described(other, name) for other, name in zip(others, names.values(), strict=True)]
     prompts = make_prompter(task, settings, overrides, described)
     source = source_for(task, settings)
-    samples, support, damaged = read_questions(method, prompts, source, models)
-    lender = _lender(user_path(settings.dialogues), support) if settings.dialogues else None
+    samples, support, damaged = read_questions(method, prompts, source, models, question)
+    if lender:
+        _require_same_support(lender, support)
     marks = set(model.trained_on)
     source.remarks += [*sharing_remarks(samples, support), *order_remarks(samples, settings)]
     header = Header(
@@ -75,14 +80,14 @@ def plan_answers(task: Task, method: Method, models: ModelsInUse) -> AnswerPlan:
         uses_support=method.uses_support or method.uses_pool,
         models=described,
         templates=overrides,
-        frame_tokens=provider.frame_tokens(_frame_pixels(prompts, support), prompts.decoding),
+        frame_tokens=provider.frame_tokens(_frame_pixels(method, prompts, support), prompts.decoding),
         dialogues_from=lender.dialogues[0].model if lender else None,
         trained_on=[sample.id for sample in samples if marks and marks.intersection(task.marks(sample))],
         damaged=damaged,
         lengths=_clip_lengths(samples) if "time" in choosers(method, settings) else {},
         copies=find_copies(task, samples, support, settings.video != "none"),
         method_code=code_of(method),
-        command=command_of(given),
+        command=command_of(task, given),
         plugins=plugin_digests(task, provider),
         remarks=[*dict.fromkeys(source.remarks), *provider.remarks(model.identity), *scorer_remarks(task)],
         versions=versions(),
@@ -104,7 +109,7 @@ def with_graders(plan: P, models: ModelsInUse) -> P:
     if reader := models.settings.reader:
         if task.open_ended:
             raise EgoqaError(f"--reader says which option a reply chose, and {task.name} has no options")
-        plan = replace(plan, header=replace(header, reader=_described(_side_models([reader], models)[0])))
+        plan = replace(plan, header=replace(header, reader=_described(models.helpers([reader])[0])))
     if asked and not task.open_ended:
         raise EgoqaError(f"--judge grades open answers, and {task.name} is multiple-choice")
     if not task.open_ended or all(sample.answer is None for sample in plan.samples):
@@ -119,17 +124,10 @@ def with_graders(plan: P, models: ModelsInUse) -> P:
         except Unavailable as error:
             models.watcher.note(f"metric/{name} is not measured: {error}")
     judges = {judge["model"]: judge for judge in header.judges}
-    for model in _side_models(asked, models):
+    for model in models.helpers(asked):
         if judges.setdefault(model.name, _described(model))["identity"] != model.identity:
             raise EgoqaError(f"this run already has a judge named {model.name}, with other weights or another server")
     return replace(plan, header=replace(header, metrics=metrics, judges=list(judges.values())))
-
-
-def _side_models(names: Sequence[str], models: ModelsInUse) -> list[CachedModel]:
-    settings = models.settings
-    if settings.base_url and not has_server(settings.model):
-        require_one_api(name for name in names if name == without_address(name))
-    return [models.add_side(name) for name in dict.fromkeys(names)]
 
 
 def _identified(model: CachedModel, models: ModelsInUse) -> CachedModel:
@@ -148,13 +146,13 @@ def _clip_lengths(samples: Sequence[Sample]) -> dict[str, float]:
     return {sample.id: sample.clip.facts.full.seconds for sample in samples if sample.clip and sample.clip.facts}
 
 
-def _frame_pixels(prompts: Prompter, support: Sequence[Sample]) -> int | None:
-    """At most how large an example's frame is, for --dialogue-tokens."""
+def _frame_pixels(method: Method, prompts: Prompter, support: Sequence[Sample]) -> int | None:
+    """At most how large an example's frame is, for `Group.frame_tokens`."""
     frames = prompts.frame_plan
     if sizes := [frames.video(sample.clip, 1).frame_size for sample in support if sample.clip]:
         return max(map(math.prod, sizes))
     firsts = [sample.frames[0] for sample in support if sample.frames]
-    if not (firsts and prompts.settings.dialogue_tokens and frames.mode != "none"):
+    if not (firsts and method.weighs_frames(prompts.settings) and frames.mode != "none"):
         return frames.image_pixels
     from egoqa.harness.media.images import image_size
 
@@ -180,14 +178,16 @@ def fingerprint(plan: AnswerPlan, settings: Json, method_code: Json | None) -> s
     return digest([*own, samples, support, dialogues, *others, *filter(None, [method_code])])
 
 
-def _lender(folder: Path, support: Sequence[Sample]) -> Run:
-    lender = read_run(folder)
-    if not lender.dialogues:
+def _lender(folder: Path) -> Run:
+    if not (lender := read_run(folder)).dialogues:
         raise EgoqaError(f"{folder}: this run has no dialogues")
+    return lender
+
+
+def _require_same_support(lender: Run, support: Sequence[Sample]) -> None:
     theirs = {sample.id: sample for sample in lender.support}
     for new, old in ((sample, theirs[sample.id]) for sample in support if sample.id in theirs):
         if (old.question, old.options, old.answer) != (new.question, new.options, new.answer):
-            raise EgoqaError(f"{folder}: its dialogues were built on another support set ({new.id} differs)")
+            raise EgoqaError(f"{lender.folder}: its dialogues were built on another support set ({new.id} differs)")
         if not new.shows_the_same_as(old):
-            raise EgoqaError(f"{folder}: its dialogues were built on other footage of example {new.id}")
-    return lender
+            raise EgoqaError(f"{lender.folder}: its dialogues were built on other footage of example {new.id}")

@@ -5,12 +5,12 @@ import shlex
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import fields
 from functools import cache
 from pathlib import Path
 
 from egoqa.harness.core.addresses import without_address, without_passwords
-from egoqa.harness.core.settings import Settings, flag
+from egoqa.harness.core.options import flag
+from egoqa.harness.core.settings import Settings
 from egoqa.harness.core.task import Task
 from egoqa.harness.runs.record import Header
 
@@ -41,18 +41,18 @@ def is_of_another_egoqa(header: Header) -> bool:
     return header.versions.get("source") != _source_digest()
 
 
-def command_of(given: Settings) -> str:
+def command_of(task: Task, settings: Settings) -> str:
     """The command line for these settings, with a placeholder for each path and address."""
-    words = ["egoqa", "run", given.task]
-    for field in fields(given):
-        if (value := getattr(given, field.name)) == field.default or field.name in ("task", "out", "cache"):
+    words = ["egoqa", "run", settings.task]
+    for name, value in settings.given.items():
+        about = Settings.declared()[name]
+        if (value == about.default and name not in task.defaults) or name in ("task", "out", "cache"):
             continue
         if isinstance(value, bool):
-            words.append(flag(field.name if value else f"no_{field.name}"))
+            words.append(flag(name, value))
             continue
-        metavar = field.metadata["metavar"]
-        for item in value if isinstance(value, tuple) else [value]:
-            words += [flag(field.name), metavar if metavar in _PLACEHOLDERS else _without_folder(str(item))]
+        for item in value if about.many else [value]:
+            words += [flag(name), about.metavar if about.metavar in _PLACEHOLDERS else _without_folder(str(item))]
     return shlex.join(words)
 
 

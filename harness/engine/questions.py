@@ -18,9 +18,8 @@ from egoqa.harness.media.inventory import (
     with_digests,
 )
 from egoqa.harness.methods.base import Method
-from egoqa.harness.methods.classify import UNTYPED
 from egoqa.harness.methods.frame_choice import check_chooser
-from egoqa.harness.methods.route import ways_of
+from egoqa.harness.methods.grouping import UNTYPED
 from egoqa.harness.prompting.frames import FramePlan
 from egoqa.harness.prompting.oracle import with_frames
 from egoqa.harness.prompting.prompter import Prompter
@@ -30,16 +29,17 @@ SKIP_ADVICE = "To go on without the questions that use such a file, which then c
 
 
 def read_questions(
-    method: Method, prompts: Prompter, source: Source, models: ModelsInUse
+    method: Method, prompts: Prompter, source: Source, models: ModelsInUse, question: Sample | None = None
 ) -> tuple[list[Sample], list[Sample], dict[str, str]]:
     """The chosen questions, their support samples, and by id the fault of each question that is to be skipped."""
     task, settings = prompts.task, prompts.settings
-    samples = read_split(task, source, settings.split or "")
+    samples = [question] if question else read_split(task, source, settings.split or "")
     support: list[Sample] = []
     if method.uses_support or method.uses_pool:
         if task.support_split not in task.splits:
             raise EgoqaError(f"the method {settings.method} needs labelled examples, and {task.name} has none")
-        support = samples if settings.split == task.support_split else read_split(task, source, task.support_split)
+        asks_support = settings.split == task.support_split and not question
+        support = samples if asks_support else read_split(task, source, task.support_split)
     if source.problems:
         raise InputError(source.problems)
     _refuse_unknown_domains(prompts, [*samples, *support])
@@ -50,13 +50,17 @@ def read_questions(
     support = select_support(task, support, samples, settings, method.uses_pool, source)
     if not any(sample.clip for sample in samples):
         _refuse_video_options(prompts, models, any(sample.clip for sample in support))
-    for way in ways_of(method):
-        check_chooser(way.over(settings), samples)
+    elif "pixel_grid" in models.settings.given and not any(sample.frames for sample in (*samples, *support)):
+        models.watcher.note(
+            "Not used: --pixel-grid and any --min-pixels (they size image files, and these are videos)."
+        )
+    for route in method.all_routes():
+        check_chooser(route.over(settings), samples)
     damaged: dict[str, str] = {}
     if settings.video != "none":
         support = with_digests(support, models.store, source.problems, models.watcher)
     if settings.video != "none" or (settings.judge and task.judge_frames):
-        samples, damaged = _hashed(samples, prompts, source, models)
+        samples, damaged = _hashed(samples, method, prompts, source, models)
         report_findings(list({(s.origin, s.id): s for s in (*samples, *support)}.values()), task, source)
     _remark_on_rate(method, prompts, samples, source)
     if source.problems:
@@ -67,7 +71,7 @@ def read_questions(
 
 
 def _hashed(
-    samples: Sequence[Sample], prompts: Prompter, source: Source, models: ModelsInUse
+    samples: Sequence[Sample], method: Method, prompts: Prompter, source: Source, models: ModelsInUse
 ) -> tuple[list[Sample], dict[str, str]]:
     hashed, faults = examine_media(samples, models.store, models.watcher)
     if not prompts.settings.skip_damaged:
@@ -75,7 +79,8 @@ def _hashed(
             raise InputError([*source.problems, *fault_messages(faults, hashed)], advice=SKIP_ADVICE)
         return hashed, {}
     shown = [part for sample in hashed for part in prompts.media(sample)]
-    if prompts.settings.frames_by != "even" or prompts.settings.method == "route":  # any frame may be chosen
+    # With --frames-by or routes, any frame may be shown.
+    if prompts.settings.frames_by != "even" or method.all_routes()[0].method is not method:
         shown += [part for sample in hashed if sample.frames for part in prompts.frames(sample, len(sample.frames))]
     parts = [part for part in shown if not isinstance(part, str)]
     faults |= undecodable([part for part in parts if part.path not in faults], models.watcher)
@@ -83,11 +88,11 @@ def _hashed(
 
 
 def _remark_on_rate(method: Method, prompts: Prompter, samples: Sequence[Sample], source: Source) -> None:
-    plans = [(way, FramePlan.of(way.over(prompts.settings))) for way in ways_of(method)]
+    plans = [(route, FramePlan.of(route.over(prompts.settings))) for route in method.all_routes()]
     fewer = defaultdict(list)
     for sample in samples if any(plan.fps for _, plan in plans) else ():
         kind = typed(prompts.task, sample).type or UNTYPED
-        plan = next(plan for way, plan in plans if way.takes(sample.domain, kind))
+        plan = next(plan for route, plan in plans if route.takes(sample.domain, kind))
         if (plan.at_rate(sample) or 0) > (count := plan.count_for(sample, example=False) or 0):
             fewer[f"--max-frames {count} gives fewer frames than --fps {plan.fps:g} would"].append(sample)
     source.remarks += [f"{finding} for {listed_questions(those)}." for finding, those in fewer.items()]
@@ -110,7 +115,7 @@ def _refuse_video_options(prompts: Prompter, models: ModelsInUse, example_videos
     name, given = prompts.task.name, models.settings
     if "oracle" in given.video:
         raise EgoqaError(f"--video {given.video} needs videos with intervals, and {name} has none")
-    if given.resolution and not example_videos:
+    if given.given.get("resolution") and not example_videos:
         raise EgoqaError(f"--resolution is for videos, and {name} has frames; use --max-pixels")
     if given.video_input == "native":
         raise EgoqaError(f"--video-input native is for videos, and {name} has frames")
@@ -119,13 +124,13 @@ def _refuse_video_options(prompts: Prompter, models: ModelsInUse, example_videos
 def _refuse_unknown_routes(method: Method, prompts: Prompter, samples: Sequence[Sample]) -> None:
     """A mistyped name would send its questions the default way."""
     task = prompts.task
-    if not (named := [way for way in ways_of(method) if way.domain or way.type]):
+    if not (named := [route for route in method.all_routes() if route.domain or route.type]):
         return
     known = {(sample.domain, typed(task, sample).type or UNTYPED) for sample in samples}
     known |= {(domain, kind) for domain, kinds in task.question_types.items() for kind in kinds}
-    for way in named:
-        if not any(way.takes(*group) for group in known):
-            wanted, groups = " / ".join(filter(None, [way.domain, way.type])), sorted(map(" / ".join, known))
+    for route in named:
+        if not any(route.takes(*group) for group in known):
+            wanted, groups = " / ".join(filter(None, [route.domain, route.type])), sorted(map(" / ".join, known))
             raise EgoqaError(f"no question takes the route for {wanted}; the domains and types are {', '.join(groups)}")
 
 

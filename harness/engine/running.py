@@ -21,7 +21,7 @@ from egoqa.harness.engine.saved.resuming import continued, default_folder, diffe
 from egoqa.harness.engine.seeds import IDLE_SEED, seed_matters
 from egoqa.harness.methods.base import Method
 from egoqa.harness.models.cached import CachedModel
-from egoqa.harness.models.naming import main_provider, side_provider
+from egoqa.harness.models.resolver import resolve
 from egoqa.harness.runs import data_locations
 from egoqa.harness.runs.reading import is_run, read_header, read_run
 from egoqa.harness.runs.record import Run
@@ -44,7 +44,7 @@ def make_run(task: Task, method: Method, models: ModelsInUse) -> Run:
     if models.settings.seed and dry.new_calls and not seed_matters(dry.run):
         models.watcher.note(f"--seed changes nothing here: {IDLE_SEED}.")
     data_locations.remember(plan.header.fingerprint, models.settings)
-    spec = main_provider(models.settings).spec
+    spec = models.named[0].provider.spec
     if spec.address and not {"@", "?"} & set(spec.base_url or ""):  # else it is of no use without its password
         data_locations.remember_server(plan.header.identity_note, spec.address, spec.api_key_env)
     return Execution(plan, dry, models, saved, out).run()
@@ -68,9 +68,9 @@ def _annotating(plan: AnswerPlan, models: ModelsInUse, saved: Run | None) -> Cal
 
 def _identify_embedders(method: Method, models: ModelsInUse) -> None:
     """A dry run looks nothing up itself, so the cache has to know these weights beforehand."""
-    providers = [side_provider(name, models.settings) for name in other_models(method, models.settings)]
+    providers = [resolve(name, models.settings) for name in other_models(method, models.settings)]
     if not (embedders := [provider for provider in providers if provider.embeds and provider.local]):
-        raise EgoqaError("--embed does nothing: this run uses no local embeddings, as --frames-by question would")
+        models.watcher.note("Not used: --embed (this run has no local embeddings, as --frames-by question would).")
     for provider in embedders:
         CachedModel(provider, models.store, online=True).require_reachable()
 

@@ -12,6 +12,6 @@ METHODS = Registry(
         "pairwise": "egoqa.harness.methods.pairwise:Pairwise",
         "locate": "egoqa.harness.methods.locate:Locate",
         "similar": "egoqa.harness.methods.similar:Similar",
-        "route": "egoqa.harness.methods.route:Route",
+        "route": "egoqa.harness.methods.route:Router",
     },
 )

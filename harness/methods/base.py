@@ -1,15 +1,20 @@
 """The method interface. The base class is itself the zero-shot method."""
 
+from __future__ import annotations
+
 from collections.abc import Generator, Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar, TypeVar
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from egoqa.harness.core.chat import Message, Request, Response
-from egoqa.harness.core.sample import Sample
-from egoqa.harness.core.settings import Settings
-from egoqa.harness.core.task import Task
-from egoqa.harness.prompting.prompter import Prompter
-from egoqa.harness.runs.record import Dialogue
+from egoqa.harness.core.options import Need
+
+if TYPE_CHECKING:  # `egoqa run --help` imports this module, for the options of Reflective Dialogue
+    from egoqa.harness.core.sample import Sample
+    from egoqa.harness.core.settings import Settings
+    from egoqa.harness.core.task import Task
+    from egoqa.harness.prompting.prompter import Prompter
+    from egoqa.harness.runs.record import Dialogue
 
 T = TypeVar("T")
 
@@ -61,6 +66,25 @@ class Answer:
 Outcome = Request | Response | Answer
 
 
+@dataclass(frozen=True)
+class Route:
+    """Which method asks the questions of a domain and type, and how. None stands for any domain, or any type."""
+
+    method: Method
+    name: str = ""  # of the method, where a routes file named it
+    settings: dict[str, Any] = field(default_factory=dict)  # laid over the run's
+    domain: str | None = None
+    type: str | None = None
+    label: str | None = None  # how the records of its questions name it
+
+    def takes(self, domain: str, type: str | None) -> bool:
+        pairs = (self.domain, domain), (self.type, type or "")
+        return all(own is None or own.casefold() == theirs.casefold() for own, theirs in pairs)
+
+    def over(self, settings: Settings) -> Settings:
+        return settings.replace(**self.settings)
+
+
 class Method:
     """Decides what the model is asked. Override `prepare`, `request` or both; a dataclass's fields are its options.
 
@@ -91,8 +115,31 @@ class Method:
         """Raise EgoqaError if the method does not suit this run. Called before anything is read."""
 
     def ignored_settings(self) -> Sequence[str]:
-        """The names of the settings that do nothing with this method. A run that is given one is refused."""
+        """The names of the settings that do nothing with this method. A run names them and leaves them out."""
         return ()
+
+    def idle_settings(self, task: Task, settings: Settings) -> dict[str, str]:
+        """All that would do nothing when this method runs on this task, each with the reason."""
+        shows_examples, name = self.uses_support or self.uses_pool, settings.method
+        needs = [
+            (Need.CHOICES, not task.open_ended, f"{task.name} has no options"),
+            (Need.OPEN_ANSWERS, task.open_ended, f"{task.name} is multiple-choice"),
+            (Need.FRAMES, settings.video != "none", "--video none shows no frames"),
+            (Need.FRAMES_BY_QUESTION, settings.frame_chooser == "question", "there is no --frames-by question"),
+            (Need.OWN_DIALOGUES, not (self.uses_dialogues and settings.dialogues), "the dialogues are built already"),
+            (Need.DIALOGUES, self.uses_dialogues, f"{name} builds no dialogues"),
+            (Need.EXAMPLES, shows_examples, f"{name} shows no examples"),
+        ]
+        idle = dict.fromkeys(self.ignored_settings(), f"the method {name} has no use for that")
+        return idle | {option: reason for need, met, reason in needs if not met for option in settings.needing(need)}
+
+    def all_routes(self) -> Sequence[Route]:
+        """The methods that serve the groups. The first route that takes a group gets it, and the last takes any."""
+        return [Route(self)]
+
+    def weighs_frames(self, settings: Settings) -> bool:
+        """Whether `Group.frame_tokens` must follow the size of the examples' image files, which are then opened."""
+        return False
 
     def models(self) -> Sequence[str]:
         """The other models that it calls through `Prompter.for_model` or `Prompter.embed`, as `provider/name`."""

@@ -1,4 +1,4 @@
-"""Which support samples stand before which questions."""
+"""Which examples stand before which questions: those of the same domain and type, which the model may have to find."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -6,14 +6,44 @@ from dataclasses import replace
 
 from egoqa.cache.keys import digest
 from egoqa.errors import EgoqaError
-from egoqa.harness.core.sample import Sample
+from egoqa.harness.core.chat import Phase, Request, say
+from egoqa.harness.core.sample import LETTERS, Sample
 from egoqa.harness.core.settings import Settings
+from egoqa.harness.core.task import needs_model, possible_types, typed
 from egoqa.harness.data.splits import drawn
 from egoqa.harness.methods.base import Group
 from egoqa.harness.models.base import Failure
+from egoqa.harness.models.ledger import Ask, Ledger, ModelRef
+from egoqa.harness.prompting.prompter import Prompter
 from egoqa.harness.runs.record import Dialogue
+from egoqa.harness.scoring.records import read_reply
+
+UNTYPED = "untyped"
 
 Groups = list[tuple[Group, list[Sample]]]
+
+
+def classify(samples: Sequence[Sample], prompts: Prompter, ledger: Ledger, model: ModelRef) -> list[str | Failure]:
+    """The type by which each sample is grouped. One that the model could not place is `UNTYPED`."""
+    task = prompts.task
+    kinds: list[str | Failure] = [typed(task, sample).type or UNTYPED for sample in samples]
+    unsure = [i for i, sample in enumerate(samples) if needs_model(task, sample, prompts.settings.classify)]
+    asks = [_ask(samples[i], prompts, model) for i in unsure]
+    for i, reply in zip(unsure, ledger.ask(asks), strict=True):
+        if isinstance(reply, Failure):
+            kinds[i] = Failure(f"classifying question {samples[i].id}: {reply.message}")
+        else:
+            types = possible_types(task, samples[i])
+            letter = read_reply(reply.response, types)
+            kinds[i] = types[LETTERS.index(letter)] if letter else UNTYPED
+    return kinds
+
+
+def _ask(sample: Sample, prompts: Prompter, model: ModelRef) -> Ask:
+    options = prompts.options(possible_types(prompts.task, sample))
+    message = say("user", prompts.render("classify", question=sample.question, options=options))
+    label = f"type of question {sample.id}"
+    return Ask(model, Request((message,), prompts.decoding), Phase.CLASSIFICATION, sample.domain, label)
 
 
 def make_groups(

@@ -11,8 +11,8 @@ from egoqa.cache.keys import Json
 from egoqa.errors import EgoqaError
 from egoqa.harness.core.addresses import recorded_names, without_passwords
 from egoqa.harness.core.files import read_table, user_path
+from egoqa.harness.core.options import assignment
 from egoqa.harness.core.plugins import Trust, note_user_code
-from egoqa.harness.core.settings import assignment
 from egoqa.harness.methods import METHODS
 from egoqa.harness.methods.base import Method
 
@@ -129,7 +129,10 @@ def _value(text: str, hint: Any, what: str, load: Loader | None, trust: Trust) -
         readings = [text]
     if isinstance(hint, type) and issubclass(hint, Method):
         table = readings[0] if isinstance(readings[0], dict) else {"method": text}
-        return make_method(str(table.pop("method", "")), [assignment(*pair) for pair in table.items()], load)
+        inner = make_method(str(table.pop("method", "")), [assignment(*pair) for pair in table.items()], load)
+        if inner.all_routes()[0].method is not inner:
+            raise EgoqaError("route cannot be used inside another method; name that method in the routes instead")
+        return inner
     if isinstance(hint, type) and issubclass(hint, TableOption):
         if isinstance(readings[0], dict):
             return hint.parse(readings[0], what, load or METHODS.load)

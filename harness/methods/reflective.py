@@ -1,16 +1,47 @@
 """Reflective Dialogue: the model answers each support question, hears the verdict, and reflects."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
 
+from egoqa.harness.core import limits
 from egoqa.harness.core.chat import Image, Message, Response, Video, say
-from egoqa.harness.core.sample import Sample
+from egoqa.harness.core.options import Need, Options, option
 from egoqa.harness.methods.base import Group, Method, Prefix, Steps
-from egoqa.harness.prompting.prompter import Prompter
-from egoqa.harness.runs.record import Dialogue, Exchange
-from egoqa.harness.scoring.records import answer_in, is_correct
+
+if TYPE_CHECKING:  # `egoqa run --help` imports this module, so it loads no more than it must
+    from egoqa.harness.core.sample import Sample
+    from egoqa.harness.core.settings import Settings
+    from egoqa.harness.prompting.prompter import Prompter
+    from egoqa.harness.runs.record import Dialogue, Exchange
 
 _CHARACTERS_PER_TOKEN = 4
+
+_showing = partial(option, heading="Examples and dialogues", needs=Need.DIALOGUES)
+_building = partial(_showing, needs=Need.DIALOGUES | Need.OWN_DIALOGUES)
+
+
+class DialogueOptions(Options):
+    dialogue_tokens: int | None = _showing(int, "Cut each dialogue to about N tokens.")
+    dialogue_keep: str = _showing(
+        str, "What a cut dialogue keeps: whole exchanges (mistakes first), or only their text.", "exchanges",
+        choices=("exchanges", "reflections"),
+    )  # fmt: skip
+    dialogue_answer_tokens: int | None = _building(
+        int, "Output limit of an answer while a dialogue is built.  [default: --max-tokens]"
+    )
+    reflection_tokens: int | None = _building(int, "Output limit of a reflection.  [default: --max-tokens]")
+    dialogue_temperature: float | None = _building(
+        float, "Temperature while a dialogue is built.  [default: --temperature]", least=0, most=2,
+        needs=Need.DIALOGUES | Need.OWN_DIALOGUES | Need.TEMPERATURE,
+    )  # fmt: skip
+    dialogue_frames: int | None = _building(
+        int, "Frames per example while a dialogue is built; 0 keeps all.  [default: --support-frames]", least=0,
+        most=limits.FRAMES_PER_QUESTION,
+    )  # fmt: skip
 
 
 class ReflectiveDialogue(Method):
@@ -18,20 +49,23 @@ class ReflectiveDialogue(Method):
 
     uses_support = uses_dialogues = predictable = reuses_replies = True
 
+    def weighs_frames(self, settings: Settings) -> bool:
+        return bool(DialogueOptions.of(settings).dialogue_tokens)
+
     def prepare(self, group: Group, prompts: Prompter) -> Steps[Prefix]:
         system = prompts.system(group.domain, group.type)
         if not group.support:
             return Prefix(system)
         dialogue = group.dialogue or (yield from _build(group, prompts))
         support = {sample.id: sample for sample in group.support}
-        settings = prompts.settings
+        options = DialogueOptions.of(prompts.settings)
         bare = {name: replace(sample, frames=(), clip=None) for name, sample in support.items()}
         # Where not even one exchange fits with its frames, the reflections are still better than nothing.
-        for samples in [bare] if settings.dialogue_keep == "reflections" else [support, bare]:
+        for samples in [bare] if options.dialogue_keep == "reflections" else [support, bare]:
             blocks = [_turns(exchange, samples[exchange.support_id], prompts) for exchange in dialogue.exchanges]
-            if settings.dialogue_tokens:
+            if options.dialogue_tokens:
                 costs = [_tokens(block, group.frame_tokens) for block in blocks]
-                blocks = [blocks[i] for i in _choose(dialogue.exchanges, costs, settings.dialogue_tokens)]
+                blocks = [blocks[i] for i in _choose(dialogue.exchanges, costs, options.dialogue_tokens)]
             if blocks:
                 break
         if not blocks:
@@ -50,10 +84,12 @@ def _opening(group: Group, prompts: Prompter) -> list[Message]:
 
 
 def _build(group: Group, prompts: Prompter) -> Steps[Dialogue]:
-    settings = prompts.settings
-    prompts = prompts.using(temperature=settings.dialogue_temperature, support_frames=settings.dialogue_frames)
-    answering = prompts.using(max_tokens=settings.dialogue_answer_tokens)
-    reflecting = prompts.using(max_tokens=settings.reflection_tokens)
+    from egoqa.harness.runs.record import Dialogue, Exchange
+
+    options = DialogueOptions.of(prompts.settings)
+    prompts = prompts.using(temperature=options.dialogue_temperature, support_frames=options.dialogue_frames)
+    answering = prompts.using(max_tokens=options.dialogue_answer_tokens)
+    reflecting = prompts.using(max_tokens=options.reflection_tokens)
     saved = {e.support_id: e for e in group.saved_dialogue.exchanges} if group.saved_dialogue else {}
     history = prompts.system(group.domain, group.type, "system_building")
     exchanges, blocked = [], []
@@ -77,6 +113,7 @@ def _build(group: Group, prompts: Prompter) -> Steps[Dialogue]:
 
 def _verdict(reply: Response, sample: Sample, prompts: Prompter, saved: Exchange | None) -> tuple[bool, str]:
     """Whether the reply is right, and the Teacher's turn that says so."""
+    from egoqa.harness.scoring.records import answer_in, is_correct
 
     def on(given: str | None) -> tuple[bool, str]:
         correct = bool(is_correct(sample, given, prompts.task))

@@ -1,111 +1,103 @@
 """A method and its options for each question type, from a routes file."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import dataclass
 from typing import Any, Self
 
 from egoqa.cache.keys import Json
 from egoqa.errors import EgoqaError
-from egoqa.harness.core.settings import Settings, assignment
-from egoqa.harness.methods.base import Group, Method, Prefix
+from egoqa.harness.core.options import assignment
+from egoqa.harness.core.settings import Settings
+from egoqa.harness.core.task import Task
+from egoqa.harness.methods.base import Method, Route
 from egoqa.harness.methods.options import Loader, TableOption, make_method, options_of, plain_options
-from egoqa.harness.prompting.prompter import Prompter
 
 ROUTED_SETTINGS = ("frames_by", "max_frames", "fps", "timestamps", "answer_by")
-
-
-@dataclass(frozen=True)
-class Way:
-    """How the questions of a domain and type are asked. None stands for any domain, or any type."""
-
-    method: Method
-    name: str = ""  # of the method, where a routes file named it
-    settings: Json = field(default_factory=dict)  # laid over the run's
-    domain: str | None = None
-    type: str | None = None
-
-    @classmethod
-    def parse(cls, table: Any, load: Loader) -> Self:
-        known = ("domain", "type", "method", "method_option", *ROUTED_SETTINGS)
-        if not isinstance(table, dict) or "method" not in table:
-            raise EgoqaError('it must be a table with a method, as in method = "rd"')
-        if unknown := table.keys() - known:
-            raise EgoqaError(f"unknown key {min(unknown)!r}; choose from {', '.join(known)}")
-        if not all(isinstance(table.get(name, ""), str) for name in ("domain", "type")):
-            raise EgoqaError("its domain and its type must each be one text")
-        given = Settings.parse(table)
-        if given.method == "route":
-            raise EgoqaError("a route cannot lead to other routes")
-        settings = {name: getattr(given, name) for name in ROUTED_SETTINGS if table.get(name) is not None}
-        method = make_method(given.method, given.method_option, load)
-        return cls(method, given.method, settings, table.get("domain"), table.get("type"))
-
-    def to_json(self) -> Json:
-        table = {"domain": self.domain, "type": self.type, "method": self.name, **self.settings}
-        return {name: value for name, value in (table | {"method_option": plain_options(self.method)}).items() if value}
-
-    @cached_property
-    def label(self) -> str:
-        details = [*options_of(self.method), *(assignment(*setting) for setting in self.settings.items())]
-        return f"{self.name} ({', '.join(details)})" if self.name and details else self.name
-
-    def takes(self, domain: str, type: str | None) -> bool:
-        pairs = (self.domain, domain), (self.type, type or "")
-        return all(own is None or own.casefold() == theirs.casefold() for own, theirs in pairs)
-
-    def over(self, settings: Settings) -> Settings:
-        return replace(settings, **self.settings)
 
 
 @dataclass(frozen=True)
 class Routes(TableOption):
     """The content of a routes file."""
 
-    routes: tuple[Way, ...]
-    default: Way
+    routes: tuple[Route, ...]
+    default: Route
 
     @classmethod
     def parse(cls, table: Json, origin: str, load: Loader) -> Self:
         if table.keys() - {"routes"} != {"default"} or not isinstance(listed := table.get("routes", []), list):
             raise EgoqaError(f"{origin}: needs a [default] table, and may have [[routes]] and nothing else")
-        ways: list[Way] = []
+        routes: list[Route] = []
         for number, entry in enumerate([*listed, table["default"]], 1):
             where = f"route {number}" if number <= len(listed) else "[default]"
             try:
-                way = Way.parse(entry, load)
+                route = _route(entry, load)
             except EgoqaError as error:
                 raise EgoqaError(f"{origin}: {where}: {error}") from None
-            if bool(way.domain or way.type) != (number <= len(listed)):
+            if bool(route.domain or route.type) != (number <= len(listed)):
                 raise EgoqaError(f"{origin}: {where}: each route names a domain or a type, and [default] neither")
-            if any(earlier.takes(way.domain or "", way.type) for earlier in ways):
+            if any(earlier.takes(route.domain or "", route.type) for earlier in routes):
                 raise EgoqaError(f"{origin}: {where}: an earlier route takes all of its questions")
-            ways.append(way)
-        return cls(tuple(ways[:-1]), ways[-1])
+            routes.append(route)
+        return cls(tuple(routes[:-1]), routes[-1])
 
     def to_json(self) -> Json:
-        listed = {"routes": [way.to_json() for way in self.routes]} if self.routes else {}
-        return {"default": self.default.to_json(), **listed}
+        listed = {"routes": [*map(_table, self.routes)]} if self.routes else {}
+        return {"default": _table(self.default), **listed}
 
 
 @dataclass
-class Route(Method):
-    """Hands each group to the first route that takes it. The engine does that, through `ways_of`."""
+class Router(Method):
+    """Hands each group to the first route that takes it."""
 
     routes: Routes
 
     def __post_init__(self) -> None:
-        methods = [way.method for way in ways_of(self)]
-        self.uses_support = any(method.uses_support for method in methods)
-        self.uses_pool = any(method.uses_pool for method in methods)
+        self.uses_support = any(route.method.uses_support for route in self.all_routes())
+        self.uses_pool = any(route.method.uses_pool for route in self.all_routes())
+
+    def all_routes(self) -> Sequence[Route]:
+        return [*self.routes.routes, self.routes.default]
 
     def models(self) -> Sequence[str]:
-        return [model for way in ways_of(self) for model in way.method.models()]
+        return [model for route in self.all_routes() for model in route.method.models()]
 
-    def prepare(self, group: Group, prompts: Prompter) -> Prefix:
-        raise EgoqaError("route cannot be used inside another method; name that method in the routes instead")
+    def check_run(self, task: Task, settings: Settings) -> None:
+        for route in self.all_routes():
+            route.method.check_run(task, route.over(settings))
+            # The run's records would name it. --video none may still switch the choice of frames off.
+            idle = route.method.idle_settings(task, route.over(settings)).keys() - {"frames_by"}
+            if odd := idle & route.settings.keys():
+                raise EgoqaError(f"{min(odd)} does nothing in the route to {route.name}")
+
+    def ignored_settings(self) -> Sequence[str]:
+        return [*set.intersection(*({*route.method.ignored_settings()} for route in self.all_routes()))]
+
+    def idle_settings(self, task: Task, settings: Settings) -> dict[str, str]:
+        first, *others = (route.method.idle_settings(task, route.over(settings)) for route in self.all_routes())
+        return {name: reason for name, reason in first.items() if all(name in other for other in others)}
+
+    def weighs_frames(self, settings: Settings) -> bool:
+        return any(route.method.weighs_frames(settings) for route in self.all_routes())
 
 
-def ways_of(method: Method) -> list[Way]:
-    """In the order in which they are tried. Any other method is a single way for all questions."""
-    return [*method.routes.routes, method.routes.default] if isinstance(method, Route) else [Way(method)]
+def _route(table: Any, load: Loader) -> Route:
+    known = ("domain", "type", "method", "method_option", *ROUTED_SETTINGS)
+    if not isinstance(table, dict) or "method" not in table:
+        raise EgoqaError('it must be a table with a method, as in method = "rd"')
+    if unknown := table.keys() - known:
+        raise EgoqaError(f"unknown key {min(unknown)!r}; choose from {', '.join(known)}")
+    if not all(isinstance(table.get(name, ""), str) for name in ("domain", "type")):
+        raise EgoqaError("its domain and its type must each be one text")
+    given = Settings.parse(table)
+    if given.method == "route":
+        raise EgoqaError("a route cannot lead to other routes")
+    settings = {name: given.given[name] for name in ROUTED_SETTINGS if name in given.given}
+    method = make_method(given.method, given.method_option, load)
+    details = ", ".join([*options_of(method), *(assignment(*setting) for setting in settings.items())])
+    label = f"{given.method} ({details})" if details else given.method
+    return Route(method, given.method, settings, table.get("domain"), table.get("type"), label)
+
+
+def _table(route: Route) -> Json:
+    table = {"domain": route.domain, "type": route.type, "method": route.name, **route.settings}
+    return {name: value for name, value in (table | {"method_option": plain_options(route.method)}).items() if value}

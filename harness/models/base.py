@@ -8,51 +8,14 @@ from typing import ClassVar
 from egoqa.cache.frames import NO_FRAMES, FrameStore
 from egoqa.cache.keys import Json
 from egoqa.cache.store import Store
-from egoqa.harness.core.addresses import public_url
 from egoqa.harness.core.chat import Decoding, Phase, Request, Response, Usage
+from egoqa.harness.core.options import Need
+from egoqa.harness.core.settings import Settings
 from egoqa.harness.core.sizes import Size
+from egoqa.harness.models.spec import ModelSpec
 from egoqa.harness.money.budget import Budget
 from egoqa.harness.money.prices import PriceBook
 from egoqa.harness.runs.record import Imprint
-
-MODEL_OPTIONS = frozenset(
-    {"adapter", "dtype", "device", "reuse", "batch_size", "workers", "ray_address", "video_input"}
-    | {"base_url", "batch", "flex", "rpm", "thinking", "media_resolution"}
-)
-"""The settings that only some providers take. A run refuses one that none of its providers lists in `options`."""
-
-
-@dataclass(frozen=True)
-class ModelSpec:
-    """A model's name, and the settings that bear on how it is called. Fields are named as in `Settings`."""
-
-    provider: str
-    name: str
-    base_url: str | None = None
-    api_key_env: str | None = None  # the variable with this model's key
-    revision: str | None = None
-    adapter: str | None = None
-    dtype: str | None = None
-    device: str | None = None
-    reuse: bool = True
-    batch_size: int | None = None
-    workers: int = 1
-    ray_address: str | None = None
-    concurrency: int = 8
-    rpm: float | None = None
-    timeout: float = 300.0
-    batch: bool = False
-    flex: bool = False
-    context_cache: bool = True
-    protocol: str = "default"
-
-    def __str__(self) -> str:
-        return f"{self.provider}/{self.name}"
-
-    @property
-    def address(self) -> str | None:
-        """`base_url` without credentials: the only form that may be stored or shown."""
-        return public_url(self.base_url) if self.base_url else None
 
 
 @dataclass(frozen=True)
@@ -109,7 +72,8 @@ class Provider(ABC):
     """What is known about a model without loading it. Only `open` may import torch or an SDK."""
 
     local: ClassVar[bool] = False  # runs in this process or on the user's own machines, so nothing is billed
-    options: ClassVar[frozenset[str]] = MODEL_OPTIONS  # those of `MODEL_OPTIONS` that it takes
+    # Of the options that only some providers take, those that it takes. Each is an attribute of `spec`.
+    options: ClassVar[frozenset[str]] = frozenset(Settings.needing(Need.PROVIDER))
     embeds: ClassVar[bool] = False  # returns vectors instead of text
     trainable: ClassVar[bool] = False
     vendor: str | None = None  # the company that bills for its calls, if this is that company's own service
@@ -158,7 +122,7 @@ class Provider(ABC):
 
     def half_price(self, job: Job) -> bool:
         """Whether the call would be billed at the batch price."""
-        return self.spec.batch and "batch" in self.options and job.phase.suits_batch_jobs
+        return False
 
     def estimate(self, jobs: Sequence[Job], prices: PriceBook) -> list[Usage]:
         """The likely usage of each job if they were completed together, with no key or network."""

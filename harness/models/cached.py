@@ -16,9 +16,11 @@ from egoqa.harness.core.chat import Response
 from egoqa.harness.core.files import read_table, user_path
 from egoqa.harness.core.plugins import mistake
 from egoqa.harness.core.plural import counted
-from egoqa.harness.models.base import Backend, Context, Failure, Job, ModelSpec, Provider, Result
+from egoqa.harness.core.settings import changed_settings
+from egoqa.harness.models.base import Backend, Context, Failure, Job, Provider, Result
 from egoqa.harness.models.released.v0_1_faults import holds_fault, stored_reply
 from egoqa.harness.models.same_weights import WeightsCheck
+from egoqa.harness.models.spec import ModelSpec
 from egoqa.harness.money.budget import Budget
 from egoqa.harness.money.prices import PriceBook
 
@@ -30,7 +32,10 @@ _MARKS = Notes(NoteKind.MARKS, list[str], "marks")
 
 def identity_note(spec: ModelSpec) -> str:
     """The name under which the cache remembers what a model's options stood for."""
-    return IDENTITIES.name(digest([str(spec), spec.address, spec.revision, spec.adapter, spec.dtype]))
+    own = changed_settings(spec.recorded())
+    own.pop("dtype", None)  # every note has that one, whatever its provider
+    named = [str(spec), spec.address, spec.revision, spec.adapter, vars(spec).get("dtype")]
+    return IDENTITIES.name(digest([*named, *own.items()]))
 
 
 class CachedModel:

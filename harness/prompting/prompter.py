@@ -41,7 +41,7 @@ class Prompter:
     def using(self, **settings: Any) -> "Prompter":
         """A prompter with other settings, as in `prompts.using(max_tokens=64)`. None keeps a setting as it is."""
         changes = {name: value for name, value in settings.items() if value is not None}
-        other = Prompter(self.task, replace(self.settings, **changes), self._overrides, self._models)
+        other = Prompter(self.task, self.settings.replace(**changes), self._overrides, self._models)
         if self.model:
             decoding = {name: value for name, value in changes.items() if hasattr(self.decoding, name)}
             other.model, other.decoding = self.model, replace(self.decoding, **decoding)

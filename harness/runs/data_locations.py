@@ -5,7 +5,6 @@ A run folder may be someone else's, so no path or address is ever taken from it.
 
 import json
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 import platformdirs
@@ -35,7 +34,7 @@ def recall(fingerprint: str, settings: Settings) -> Settings:
     with suppress(OSError, ValueError):
         data, support = json.loads(_note(fingerprint).read_text())
         if not settings.data and Path(data).exists():
-            return replace(settings, data=data, support_data=settings.support_data or support)
+            return settings.replace(data=data, support_data=settings.support_data or support)
     return settings
 
 

@@ -19,6 +19,7 @@ from egoqa.harness.engine.provenance import versions
 from egoqa.harness.models.hf.identity import verify
 from egoqa.harness.models.hf.loading import outline, pick_device
 from egoqa.harness.models.hf.memory import out_of_memory, release_memory
+from egoqa.harness.models.hf.spec import LocalSpec
 from egoqa.harness.train import processes
 from egoqa.harness.train.difficulty import difficulties
 from egoqa.harness.train.folder import Folder, read_record
@@ -54,7 +55,7 @@ def fit(plan: TrainingPlan, folder: Folder, checkpoint: Path | None, watcher: Wa
 
 def _fit(plan: TrainingPlan, folder: Folder, checkpoint: Path | None, watcher: Watcher) -> None:
     schedule, recipe, identity = plan.schedule, plan.schedule.recipe, plan.model.identity
-    name, device = plan.model.provider.spec.name, pick_device(plan.settings.device)
+    name, device = plan.model.provider.spec.name, pick_device(LocalSpec.of(plan.model.provider.spec).device)
     args = arguments(recipe, folder.scratch, identity["dtype"], device, plan.settings.seed)
     if processes.count() > 1:
         atexit.register(_leave_group)

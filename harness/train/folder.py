@@ -16,7 +16,8 @@ from typing import Literal
 from egoqa.cache.keys import Json
 from egoqa.errors import EgoqaError
 from egoqa.harness.core.files import locked, read_table, replacing, write_text
-from egoqa.harness.core.settings import Settings, flag
+from egoqa.harness.core.options import flag
+from egoqa.harness.core.settings import Settings
 from egoqa.harness.models.cached import TRAINING_FILE
 
 FORMAT = 1

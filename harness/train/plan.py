@@ -12,9 +12,9 @@ from egoqa.harness.core.sizes import side_within
 from egoqa.harness.core.task import Task
 from egoqa.harness.core.watcher import Watcher
 from egoqa.harness.data.splits import source_for
-from egoqa.harness.engine.resolving import protocol_of, replaced_templates, resolved
+from egoqa.harness.engine.resolving import protocol_of, replaced_templates, resolved, with_task_defaults
 from egoqa.harness.models.cached import CachedModel
-from egoqa.harness.models.naming import main_provider, provider_class
+from egoqa.harness.models.resolver import provider_class, resolve
 from egoqa.harness.prompting.prompter import Prompter
 from egoqa.harness.train import processes
 from egoqa.harness.train.folder import FORMAT
@@ -47,10 +47,11 @@ def plan_training(
     square_by_default: bool = False,
 ) -> TrainingPlan:
     """`square_by_default` plans it as egoqa did when it wrote run formats 1 and 2."""
-    given = replace(given, task=task.name, split=trainable_split(task, given.split))
+    own = given.replace(task=task.name, split=trainable_split(task, given.split))
+    given = with_task_defaults(task, own)
     if not provider_class(given.model).trainable:
         raise EgoqaError(f"only local models can be trained: give --model hf/NAME or hf/FOLDER, not {given.model!r}")
-    provider = main_provider(given)
+    provider = resolve(given.model, given, candidate=True)
     model = CachedModel(provider, store, online)  # first, as the model's defaults follow its architecture
     protocol = protocol_of(task, provider, given, training=True)
     settings = resolved(task, provider, given, protocol)
@@ -62,7 +63,7 @@ def plan_training(
     forms = [Form(prompts, samples)]
     if partner:
         # The partner keeps its own wording, but sees the same frames.
-        theirs = replace(prompts.settings, shuffles=resolved(partner, provider, given).shuffles)
+        theirs = prompts.settings.replace(shuffles=resolved(partner, provider, own).shuffles)
         wording = protocol_of(partner, provider, given, training=True).templates
         questions = other_form(partner, source, settings.split or "", samples)
         forms.append(Form(Prompter(partner, theirs, wording), questions))

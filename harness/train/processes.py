@@ -4,7 +4,6 @@ import os
 import sys
 
 from egoqa.errors import EgoqaError
-from egoqa.harness.core.settings import Settings
 from egoqa.harness.train.recipe import Recipe
 
 
@@ -16,15 +15,15 @@ def rank() -> int:
     return int(os.environ.get("RANK", 0)) if count() > 1 else 0
 
 
-def check_launch(settings: Settings, recipe: Recipe) -> None:
+def check_launch(device: str | None, recipe: Recipe) -> None:
     for engine in ("FSDP", "DEEPSPEED"):
         # Their settings would decide what a checkpoint holds, and it might not be a model.
         if os.environ.get(f"ACCELERATE_USE_{engine}", "").lower() == "true":
             raise EgoqaError(f"accelerate is configured for {engine}; launch with --multi_gpu and give egoqa --fsdp")
     if recipe.fsdp and count() == 1:
         raise EgoqaError("--fsdp shards over several processes; start them with torchrun or accelerate launch")
-    if settings.device and ":" in settings.device and (count() > 1 or settings.device != "cuda:0"):
-        raise EgoqaError(f"--device {settings.device}: for training, choose GPUs with CUDA_VISIBLE_DEVICES")
+    if device and ":" in device and (count() > 1 or device != "cuda:0"):
+        raise EgoqaError(f"--device {device}: for training, choose GPUs with CUDA_VISIBLE_DEVICES")
 
 
 def wait_for_all() -> None:

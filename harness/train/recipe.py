@@ -1,13 +1,12 @@
 """How to train. Like `Settings`, one table serves the command line, suite files and the Python API."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
 from typing import Any
 
-from egoqa.cache.keys import Json
 from egoqa.errors import EgoqaError
 from egoqa.harness.core import limits
-from egoqa.harness.core.settings import Options, Settings, flag, option
+from egoqa.harness.core.options import Options, flag, option
+from egoqa.harness.core.settings import Settings
 
 SETTINGS = (
     "model", "data", "support_data", "out", "cache", "split", "domain", "type", "limit", "clean", "prompts",
@@ -28,7 +27,6 @@ _ONLY_WITH = {
 }
 
 
-@dataclass(frozen=True)
 class Recipe(Options):
     strategy: str = option(str, "What is learnt, and in which order.", "sft", choices=STRATEGIES)
     tune: str = option(str, "Train an adapter, or the weights themselves." + _TASKS, choices=("lora", "full"))
@@ -62,16 +60,16 @@ class Recipe(Options):
         unmet = {needs: names for needs, names in _ONLY_WITH.items() if getattr(self, needs[0]) != needs[1]}
         return {name: f"{flag(needed)} {value}" for (needed, value), names in unmet.items() for name in names}
 
-    def recorded(self) -> Json:
+    def recorded(self) -> dict[str, Any]:
         """What decides the weights."""
         idle = self.idle()
-        return {f.name: getattr(self, f.name) for f in fields(self) if f.metadata["recorded"] and f.name not in idle}
+        return {name: value for name, value in super().recorded().items() if name not in idle}
 
 
 def parse_training(values: Mapping[str, Any], defaults: Mapping[str, Any]) -> tuple[Settings, Recipe]:
     """Sort a training's options into their two tables. `defaults` is the task's recipe."""
     given = {name.replace("-", "_"): value for name, value in values.items() if value is not None}
-    known = [*SETTINGS, *(f.name for f in fields(Recipe))]
+    known = [*SETTINGS, *Recipe.declared()]
     if unknown := sorted(given.keys() - known):
         raise EgoqaError(f"unknown training setting {unknown[0]!r}; choose from {', '.join(known)}")
     own = {name: value for name, value in given.items() if name not in SETTINGS}

@@ -120,4 +120,4 @@ class TrainingSchedule:
     def _clips(self) -> Prompter:
         prompts = self.forms[0].prompts
         frames = min(self.recipe.clip_frames, prompts.settings.max_frames or VIDEO_FRAMES)
-        return Prompter(prompts.task, replace(prompts.settings, video="oracle", max_frames=frames, timestamps="none"))
+        return Prompter(prompts.task, prompts.settings.replace(video="oracle", max_frames=frames, timestamps="none"))

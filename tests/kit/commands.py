@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-from egoqa.harness.core.settings import flag
+from egoqa.harness.core.options import flag
 
 HEAVY = ("torch", "transformers", "openai", "google.genai", "huggingface_hub", "av", "nltk", "genai_prices")
 # A test runner in the background passes on that Ctrl-C is ignored.

@@ -15,7 +15,7 @@ from egoqa.harness.core.chat import Decoding, Image, Phase, Request, Response, s
 from egoqa.harness.models.base import Context, Job
 from egoqa.harness.models.hosted import retry
 from egoqa.harness.models.hosted.batch import jobs as batch_jobs
-from egoqa.harness.models.naming import provider_for
+from egoqa.harness.models.resolver import provider_for
 from egoqa.harness.money.budget import Budget
 from egoqa.harness.money.prices import PriceBook
 from kit.servers import AnthropicServer, GeminiServer, OpenAIServer

@@ -9,12 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from egoqa import api
-from egoqa.harness.methods.frames_by_question import spread
+from egoqa.harness.methods.frame_choice import spread
 from egoqa.harness.methods.frames_by_time import around, named_times
 from egoqa.harness.runs.record import Shown
 from kit.colours import OPTIONS, seen, write_table
 from kit.commands import call, flags, prompt_text, without
 from kit.data import make_egocross
+from kit.training import Listener
 
 
 def test_a_run_saves_its_frames_times_and_replays_them_without_the_video(flashes, egoqa):
@@ -91,8 +92,8 @@ def test_a_dry_run_counts_the_answers_and_gives_the_rate_only_of_frames_that_it_
     known = api.estimate(**flashes, frames_by="question", embed=True)
     assert (known["calls"], known["evidence"]["touched"], server.calls) == (2, 1, 0)
     assert api.run(**flashes, frames_by="question").spent.calls == 2
-    with pytest.raises(api.EgoqaError, match="--embed does nothing"):
-        api.estimate(**flashes, embed=True)
+    assert api.estimate(**flashes, embed=True, watcher=(listener := Listener()))["evidence"]["touched"] == 0.5
+    assert listener.notes[0].startswith("Not used: --embed")
 
 
 def test_a_plug_in_gets_the_chosen_frames_and_examples_keep_even_ones(run, embedded, tmp_path):
@@ -138,8 +139,6 @@ def test_a_damaged_candidate_can_be_skipped(run, embedded, tmp_path):
     ("settings", "message"),
     [
         ({"frames_by": "question"}, "needs --max-frames"),
-        ({"frames_by": "time", "video": "none"}, "does nothing"),
-        ({"frames_model": "embed/other"}, "is for --frames-by question"),
         ({"frames_by": "question", "max_frames": 1, "frames_model": "openai/stand-in"}, "gives no embeddings"),
     ],
 )

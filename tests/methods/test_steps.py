@@ -245,13 +245,3 @@ def test_a_mistake_in_a_method_names_its_file_and_line(run, body, message):
     sys.modules.pop("broken", None)
     with pytest.raises(api.EgoqaError, match=message):
         run(method="broken:Broken")
-
-
-@pytest.mark.parametrize(
-    "setting",
-    [{"support_size": 1}, {"support_frames": 2}, {"dialogue_tokens": 99}, {"reuse": False}, {"shuffle_support": True}],
-    ids=str,
-)
-def test_an_option_that_would_do_nothing_is_refused(run, setting):
-    with pytest.raises(api.EgoqaError, match=r"does nothing|does not apply"):
-        run(**setting)

@@ -163,8 +163,6 @@ def test_a_model_without_log_probabilities_is_refused_before_any_call(run, embed
     [
         ({"method": "verify", "task": "egocross-open"}, "weighs options"),
         ({"method": "similar", "task": "egocross-open"}, "rounds=1"),
-        ({"method": "pairwise", "vote": 4}, "--vote does nothing"),
-        ({"method": "similar", "support_size": 2}, "--support-size does nothing"),
         ({"method": "locate", "video": "none"}, "shows none"),
         ({"method": "verify", "method_option": "chunk=0"}, "greater than 0"),
     ],

@@ -3,7 +3,7 @@ import pytest
 from egoqa.errors import Stopped
 from egoqa.harness.core.chat import Response, Usage, say
 from egoqa.harness.models.base import Context
-from egoqa.harness.models.naming import provider_for
+from egoqa.harness.models.resolver import provider_for
 from kit.servers import AnthropicServer, Reply
 from kit.servers_bench import CLAUDE, Bench
 

@@ -5,7 +5,7 @@ import pytest
 from egoqa.errors import Stopped
 from egoqa.harness.core.chat import Usage, say
 from egoqa.harness.models.base import Context
-from egoqa.harness.models.naming import provider_for
+from egoqa.harness.models.resolver import provider_for
 from kit.servers import GeminiServer, Reply, error
 from kit.servers_bench import PRO, Bench
 

@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from egoqa.harness.core.chat import say
-from egoqa.harness.models.naming import provider_for
+from egoqa.harness.models.resolver import provider_for
 from egoqa.harness.money.prices import PriceBook
 from kit.servers import GeminiServer, error
 from kit.servers_bench import PRO, Bench

@@ -13,7 +13,7 @@ from egoqa import api
 from egoqa.errors import EgoqaError
 from egoqa.harness.core.chat import Decoding, Video, say
 from egoqa.harness.models.hosted.lifecycle import Retired, retirement, successor
-from egoqa.harness.models.naming import provider_for
+from egoqa.harness.models.resolver import provider_for
 from egoqa.harness.money import prices
 from egoqa.harness.money.prices import remembered_price
 from kit.servers import GeminiServer
@@ -265,7 +265,7 @@ import sys
 from egoqa.harness.core.chat import Request, say
 from egoqa.harness.core.chat import Phase
 from egoqa.harness.models.base import Job
-from egoqa.harness.models.naming import provider_for
+from egoqa.harness.models.resolver import provider_for
 from egoqa.harness.money.prices import PriceBook
 job = Job("key", Request((say("user", "Why?"),)), Phase.ANSWERS, "q")
 for model in ("openai/mine", "gemini/gemini-4-neon", "vertex/gemini-4-neon", "anthropic/claude-sonnet-5-6"):

@@ -11,7 +11,7 @@ from egoqa.errors import EgoqaError, Stopped
 from egoqa.harness.core.chat import Response, Usage, say
 from egoqa.harness.core.settings import Settings
 from egoqa.harness.models.cached import CachedModel, entry, identity_note
-from egoqa.harness.models.naming import provider_for, side_provider
+from egoqa.harness.models.resolver import provider_for, resolve
 from kit.data import make_egocross
 from kit.servers import AnthropicServer, GeminiServer, OpenAIServer, Reply
 from kit.servers_base import error
@@ -233,8 +233,7 @@ def test_each_server_of_a_run_gets_its_own_key(run, server, monkeypatch, without
 @pytest.mark.parametrize(
     ("settings", "complaint"),
     [
-        ({"api_key_env": "MINE", "base_url": None}, "there is no --base-url"),
-        ({"api_key_env": "openai/absent=MINE"}, "openai/absent is no hosted model"),
+        ({"api_key_env": "MINE", "base_url": None}, "is for --base-url"),
         ({"api_key_env": ["MINE", "OTHER"]}, "given twice"),
         ({"api_key_env": "sk-Secret123"}, "and not the key"),
         ({"api_key_env": "UNSET"}, "needs a key in UNSET"),
@@ -251,7 +250,7 @@ def test_a_judge_shares_the_server_only_if_it_is_the_same_model_or_listed(server
     settings = Settings(model="openai/mine", base_url=server.url)
 
     def address(judge):
-        return side_provider(judge, settings, online=True).spec.address
+        return resolve(judge, settings, online=True).spec.address
 
     assert (address("openai/mine"), address(GPT), address(f"{GPT}@{server.url}")) == (server.url, None, server.url)
     with pytest.raises(EgoqaError, match="does not list openai/other"):

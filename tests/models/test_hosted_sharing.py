@@ -9,7 +9,7 @@ from PIL import Image as Pillow
 from egoqa import api
 from egoqa.harness.core.chat import say
 from egoqa.harness.models.hosted import content
-from egoqa.harness.models.naming import provider_for
+from egoqa.harness.models.resolver import provider_for
 from kit.data import make_egocross
 from kit.servers import AnthropicServer, GeminiServer, OpenAIServer, error
 from kit.servers_bench import CLAUDE, GPT, LUNA, PRO, Bench

@@ -10,9 +10,10 @@ import pytest
 from egoqa.errors import EgoqaError, Unavailable
 from egoqa.harness.core.chat import Request, say
 from egoqa.harness.models import PROVIDERS
-from egoqa.harness.models.base import Job, ModelSpec
+from egoqa.harness.models.base import Job
 from egoqa.harness.models.metrics import METRICS, SIM_MODEL, metric_request, sim_commit
 from egoqa.harness.models.metrics.words import exact_match
+from egoqa.harness.models.spec import ModelSpec
 
 
 def provider(name):
@@ -176,7 +177,7 @@ def test_a_missing_extra_names_its_install_step(name, monkeypatch):
 def test_identity_needs_no_library_or_network():
     code = """
 import sys
-from egoqa.harness.models.base import ModelSpec
+from egoqa.harness.models.spec import ModelSpec
 from egoqa.harness.models.metrics import TextMetric
 sim, meteor, rouge = (TextMetric(ModelSpec("metric", name)) for name in ("sim", "meteor", "rouge_l"))
 known = {"version": 1, "commit": "abc"}

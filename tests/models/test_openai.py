@@ -9,7 +9,7 @@ from PIL import Image as Pillow
 from egoqa.errors import EgoqaError, Stopped
 from egoqa.harness.core.chat import Usage, say
 from egoqa.harness.models.base import Context
-from egoqa.harness.models.naming import provider_for
+from egoqa.harness.models.resolver import provider_for
 from kit.servers import OpenAIServer, Reply, error
 from kit.servers_bench import GPT, Bench
 from kit.videos import video_part, write_video

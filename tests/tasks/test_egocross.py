@@ -14,7 +14,7 @@ from PIL import Image
 
 from egoqa import api
 from egoqa.harness.data.splits import load_split
-from egoqa.harness.methods.classify import typed
+from egoqa.harness.methods.grouping import typed
 from egoqa.tasks.egocross import EgoCross
 from egoqa.tasks.egocross.questions import frame_times
 from kit.commands import call, flags

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from dataclasses import fields
 from pathlib import Path
 
 import pytest
@@ -58,7 +57,7 @@ def test_a_table_of_open_questions_trains_on_its_labelled_rows(hollow, clips, tm
 
 
 def test_no_option_has_two_meanings():
-    assert not {f.name for f in fields(Recipe)} & {f.name for f in fields(Settings)}
+    assert not Recipe.declared().keys() & Settings.declared().keys()
 
 
 @pytest.mark.parametrize(

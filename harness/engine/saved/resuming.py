@@ -5,7 +5,8 @@ from pathlib import Path
 
 from egoqa.cache.store import Store
 from egoqa.errors import EgoqaError
-from egoqa.harness.core.settings import Settings, flag
+from egoqa.harness.core.options import flag
+from egoqa.harness.core.settings import Settings
 from egoqa.harness.engine.answering import AnswerPlan
 from egoqa.harness.engine.planning import fingerprint
 from egoqa.harness.engine.resolving import idle_settings

@@ -8,8 +8,9 @@ from pathlib import Path
 from egoqa.cache.keys import digest
 from egoqa.errors import EgoqaError, InputError
 from egoqa.harness.core.files import user_path
+from egoqa.harness.core.options import flag
 from egoqa.harness.core.sample import Sample
-from egoqa.harness.core.settings import Settings, changed_settings, flag
+from egoqa.harness.core.settings import Settings, changed_settings
 from egoqa.harness.core.task import Source, Task
 from egoqa.harness.data.cells import whole_number
 from egoqa.harness.data.splits import is_clean, load_split, select, source_for, source_for_run
@@ -29,7 +30,6 @@ from egoqa.harness.engine.saved.dataset import (
 )
 from egoqa.harness.engine.saved.rereading import RescorePlan
 from egoqa.harness.media.inventory import with_digests
-from egoqa.harness.models.naming import refuse_idle_keys
 from egoqa.harness.runs import data_locations, layout
 from egoqa.harness.runs.reading import is_run, read_run
 from egoqa.harness.runs.record import Header, Run
@@ -78,7 +78,7 @@ def from_predictions(path: Path, task: Task, models: ModelsInUse, column: str | 
         raise EgoqaError(f"{path}: no such run folder or predictions file")
     if not given.data:
         raise EgoqaError(f"{path}: a predictions file needs --data, for the questions and their answers")
-    given = replace(given, clean=is_clean(task, given), split=given.split or task.splits[0])
+    given = given.replace(clean=is_clean(task, given), split=given.split or task.splits[0])
     source = source_for(task, given)
     settings = Settings.parse({name: getattr(given, name) for name in _CHOOSING})
     everything = load_split(task, source, settings.split or "")
@@ -98,7 +98,6 @@ def _graded(
     task: Task, run: Run, saved: Run | None, out: Path | None, drop_judge: Sequence[str], models: ModelsInUse
 ) -> Run:
     settings = models.settings
-    refuse_idle_keys(settings, settings.graders)
     if settings.graders:
         models.learn_identities(run.header)
     plan = with_graders(RescorePlan.of(task, replace(run, header=_without(run.header, drop_judge))), models)

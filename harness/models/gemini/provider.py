@@ -4,8 +4,9 @@ import re
 from typing import ClassVar
 
 from egoqa.errors import EgoqaError
-from egoqa.harness.models.base import Job, ModelSpec
+from egoqa.harness.models.base import Job
 from egoqa.harness.models.hosted.provider import Hosted
+from egoqa.harness.models.spec import ModelSpec
 
 
 class Gemini(Hosted):

@@ -4,18 +4,19 @@ from collections.abc import Generator, Iterator, Sequence
 
 from egoqa.errors import EgoqaError
 from egoqa.harness.core.chat import Video
-from egoqa.harness.models.base import Backend, Context, Failure, Job, ModelSpec, Result
+from egoqa.harness.models.base import Backend, Context, Failure, Job, Result
 from egoqa.harness.models.hf.frames import Reader
 from egoqa.harness.models.hf.memory import release_memory
 from egoqa.harness.models.hf.prefix_groups import by_prefix
 from egoqa.harness.models.hf.replica import Replica
 from egoqa.harness.models.hf.replies import LocalRequest
+from egoqa.harness.models.hf.spec import LocalSpec
 
 _AHEAD = 8
 
 
 class Local(Backend):
-    def __init__(self, spec: ModelSpec, context: Context) -> None:
+    def __init__(self, spec: LocalSpec, context: Context) -> None:
         self.model = Replica(spec, context.identity, context.store, context.notify)
         self._reader = Reader(self.model.encoder.geometry, context.frames)
 

@@ -15,12 +15,13 @@ from ray.exceptions import OutOfMemoryError, RayActorError
 from egoqa.cache.keys import Json
 from egoqa.errors import EgoqaError, Stopped
 from egoqa.harness.core.chat import Response
-from egoqa.harness.models.base import Backend, Context, Failure, Job, ModelSpec, Result
+from egoqa.harness.models.base import Backend, Context, Failure, Job, Result
 from egoqa.harness.models.hf.frames import Geometry, Reader, Shot, Turn, shots
 from egoqa.harness.models.hf.prefix_groups import Chain, PrefixGroups, chains
 from egoqa.harness.models.hf.rayhost import connected
 from egoqa.harness.models.hf.replica import Replica
 from egoqa.harness.models.hf.replies import LocalRequest
+from egoqa.harness.models.hf.spec import LocalSpec
 
 _IN_FLIGHT = 2  # batches for each worker: one computing, one waiting
 _PATIENCE = 120
@@ -28,7 +29,7 @@ _DEATHS = (RayActorError, OutOfMemoryError)
 
 
 class Actor:
-    def start(self, spec: ModelSpec, identity: Json, threads: int) -> tuple[Geometry, int, int, list[str]] | str:
+    def start(self, spec: LocalSpec, identity: Json, threads: int) -> tuple[Geometry, int, int, list[str]] | str:
         """What the driver needs to know, or why the model cannot be loaded."""
         torch.set_num_threads(min(threads, os.cpu_count() or 1))
         self._notes: list[str] = []
@@ -61,7 +62,7 @@ class Worker:
 
 
 class Cluster(Backend):
-    def __init__(self, spec: ModelSpec, context: Context) -> None:
+    def __init__(self, spec: LocalSpec, context: Context) -> None:
         if ":" in (spec.device or ""):
             raise EgoqaError("Ray assigns the workers' GPUs: use --device cuda, and CUDA_VISIBLE_DEVICES to limit them")
         self._notify, self._noted = context.notify, set[str]()
@@ -75,7 +76,7 @@ class Cluster(Backend):
             self.close()
             raise
 
-    def _start(self, spec: ModelSpec, identity: Json) -> None:
+    def _start(self, spec: LocalSpec, identity: Json) -> None:
         total = ray.cluster_resources()
         gpus = 0 if spec.device in ("cpu", "mps") else int(total.get("GPU", 0))
         needs = {
@@ -86,7 +87,7 @@ class Cluster(Backend):
         threads = max(1, int(total.get("CPU", 1) if spec.ray_address else torch.get_num_threads()) // spec.workers)
         # A worker has another working directory.
         name = _absolute(spec.name) if "weights" in identity else spec.name
-        spec = replace(spec, name=name, adapter=spec.adapter and _absolute(spec.adapter), base_url=None)
+        spec = spec.replace(name=name, adapter=spec.adapter and _absolute(spec.adapter), base_url=None)
         remote: Any = ray.remote(Actor)
         actors = [remote.options(**needs).remote() for _ in range(spec.workers)]
         for actor in actors:

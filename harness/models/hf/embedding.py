@@ -5,6 +5,7 @@ from egoqa.cache.store import Store
 from egoqa.errors import require
 from egoqa.harness.models.base import Backend, Context, Provider
 from egoqa.harness.models.hf import identity
+from egoqa.harness.models.hf.spec import LocalSpec
 
 _VERSION = 1  # raise it when the same weights would give other vectors
 
@@ -28,4 +29,4 @@ class Embedder(Provider):
         require("local", "torch", "torchvision", "transformers")
         from egoqa.harness.models.hf.embedding_backend import EmbeddingBackend
 
-        return EmbeddingBackend(self.spec, context)
+        return EmbeddingBackend(LocalSpec.of(self.spec), context)

@@ -15,17 +15,18 @@ from egoqa.errors import EgoqaError
 from egoqa.harness.core.chat import Image, Part, Response
 from egoqa.harness.media.images import Picture, load_image
 from egoqa.harness.media.video import read_frames
-from egoqa.harness.models.base import Backend, Context, Failure, Job, ModelSpec, Result
+from egoqa.harness.models.base import Backend, Context, Failure, Job, Result
 from egoqa.harness.models.hf import cpu
 from egoqa.harness.models.hf.identity import verify
 from egoqa.harness.models.hf.loading import loading, pick_device, progress, require_all_weights, source_of
 from egoqa.harness.models.hf.memory import release_memory
+from egoqa.harness.models.hf.spec import LocalSpec
 
 _BATCH = 32
 
 
 class EmbeddingBackend(Backend):
-    def __init__(self, spec: ModelSpec, context: Context) -> None:
+    def __init__(self, spec: LocalSpec, context: Context) -> None:
         verify(spec.name, None, context.identity, context.store)
         commit, device = context.identity.get("commit"), pick_device(spec.device)
         source, options = source_of(spec.name, commit)

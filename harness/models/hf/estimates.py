@@ -9,9 +9,10 @@ from egoqa.cache.keys import Json
 from egoqa.errors import EgoqaError
 from egoqa.harness.core.chat import Image, Message, Part, Request, Usage, say
 from egoqa.harness.core.plural import counted
-from egoqa.harness.models.base import Job, ModelSpec
+from egoqa.harness.models.base import Job
 from egoqa.harness.models.hf import devices, identity
 from egoqa.harness.models.hf.families import MAX_TOKENS, SHORTER, Architecture
+from egoqa.harness.models.hf.spec import LocalSpec
 
 LIBRARIES = ("torch", "torchvision", "transformers", "accelerate")
 
@@ -24,7 +25,7 @@ _STUB = say("user", "Why?")
 class Estimates:
     """By rules of thumb. It remembers the prefixes that it has seen, as the engine would."""
 
-    def __init__(self, spec: ModelSpec, architecture: Architecture, why_rough: str = "") -> None:
+    def __init__(self, spec: LocalSpec, architecture: Architecture, why_rough: str = "") -> None:
         self._spec, self._architecture, self._why_rough = spec, architecture, why_rough
         self._prefixes: dict[tuple[str, ...], int] = {}
         self._computed: set[tuple[str, ...]] = set()
@@ -75,7 +76,7 @@ class Estimates:
 class ExactEstimates(Estimates):
     """By the model's own tokenizer, template, processor and configuration."""
 
-    def __init__(self, spec: ModelSpec, architecture: Architecture, commit: str | None, dtype: str) -> None:
+    def __init__(self, spec: LocalSpec, architecture: Architecture, commit: str | None, dtype: str) -> None:
         from egoqa.harness.models.hf.counting import TokenCounter
         from egoqa.harness.models.hf.encoding import PromptEncoder
         from egoqa.harness.models.hf.loading import outline
@@ -170,7 +171,7 @@ class ExactEstimates(Estimates):
         return self._counter.count([*messages, _STUB]) - self._stub
 
 
-def estimates_for(spec: ModelSpec, architecture: Architecture, known: Json | None) -> Estimates:
+def estimates_for(spec: LocalSpec, architecture: Architecture, known: Json | None) -> Estimates:
     """Exact where the model's small files can be had. `known` is its identity."""
     if not all(map(find_spec, LIBRARIES)):
         return Estimates(spec, architecture, "as the `local` extra is not installed")
@@ -184,6 +185,6 @@ def estimates_for(spec: ModelSpec, architecture: Architecture, known: Json | Non
         return Estimates(spec, architecture, f"as its own tokenizer cannot be had ({error})")
 
 
-def look_up_commit(spec: ModelSpec) -> str | None:
+def look_up_commit(spec: LocalSpec) -> str | None:
     """The one step of a dry run that asks the hub. The files that follow are a few megabytes."""
     return (identity.hub_identity(spec.name, spec.revision, online=True) or {}).get("commit")

@@ -7,14 +7,16 @@ from egoqa.cache.store import Store
 from egoqa.errors import EgoqaError, require
 from egoqa.harness.core.chat import Decoding, Usage
 from egoqa.harness.core.files import user_path
-from egoqa.harness.models.base import Backend, Context, Job, ModelSpec, Provider
+from egoqa.harness.models.base import Backend, Context, Job, Provider
 from egoqa.harness.models.hf import families, identity
 from egoqa.harness.models.hf.chat_form import ChatForm
 from egoqa.harness.models.hf.devices import check_device, default_dtype
 from egoqa.harness.models.hf.estimates import LIBRARIES, Estimates, estimates_for
 from egoqa.harness.models.hf.families import MAX_PIXELS, MAX_TOKENS, Architecture
 from egoqa.harness.models.hf.identity import other_base
+from egoqa.harness.models.hf.spec import LocalSpec
 from egoqa.harness.models.released.v0_1_prompts import CAREFUL_PROMPTS, EarlierReplies
+from egoqa.harness.models.spec import ModelSpec
 from egoqa.harness.money.prices import PriceBook
 
 _UNCAPPED_PIXELS = 1280 * 720
@@ -23,13 +25,12 @@ _OFTEN_GARBLED = ("gemma4", "glm4v", "llava")
 
 class HuggingFace(Provider):
     local = trainable = True
-    options = frozenset(
-        {"adapter", "dtype", "device", "reuse", "batch_size", "workers", "ray_address", "video_input", "thinking"}
-    )
+    options = frozenset({*LocalSpec.declared(), "adapter", "video_input", "thinking"})
+    spec: LocalSpec
 
     def __init__(self, spec: ModelSpec) -> None:
-        super().__init__(spec)
-        check_device(spec.device)
+        super().__init__(LocalSpec.of(spec))
+        check_device(self.spec.device)
         self._architecture: str | None = None
         self._identity: Json | None = None
         self._form: ChatForm | None = None

@@ -6,13 +6,13 @@ from typing import Protocol
 from egoqa.cache.keys import Json
 from egoqa.cache.store import Store
 from egoqa.errors import EgoqaError
-from egoqa.harness.models.base import ModelSpec
 from egoqa.harness.models.hf import cpu
 from egoqa.harness.models.hf.encoding import PromptEncoder
 from egoqa.harness.models.hf.identity import verify
 from egoqa.harness.models.hf.loading import brief, load
 from egoqa.harness.models.hf.plain import Plain
 from egoqa.harness.models.hf.replies import Answers, Chooser, LocalRequest
+from egoqa.harness.models.hf.spec import LocalSpec
 from egoqa.harness.models.released.v0_1_prompts import CAREFUL_PROMPTS
 
 
@@ -24,7 +24,7 @@ class Path(Protocol):
 
 
 class Replica:
-    def __init__(self, spec: ModelSpec, identity: Json, store: Store | None, notify: Callable[[str], None]) -> None:
+    def __init__(self, spec: LocalSpec, identity: Json, store: Store | None, notify: Callable[[str], None]) -> None:
         """Loads exactly the weights and dtype that the identity names."""
         verify(spec.name, spec.adapter, identity, store)
         self._spec, self._notify, dtype = spec, notify, identity["dtype"]

@@ -5,7 +5,6 @@ import math
 import os
 import pkgutil
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import ClassVar
 from urllib.parse import urlsplit
 
@@ -18,13 +17,15 @@ from egoqa.harness.core.chat import Decoding, Request, Usage
 from egoqa.harness.core.model_facts import facts_of
 from egoqa.harness.core.plural import counted
 from egoqa.harness.core.sizes import Size
-from egoqa.harness.models.base import Backend, Context, Job, ModelSpec, Provider
+from egoqa.harness.models.base import Backend, Context, Job, Provider
 from egoqa.harness.models.cached import identity_note
 from egoqa.harness.models.hosted import lifecycle, listing, sharing
 from egoqa.harness.models.hosted.faults import NEED_LOGPROBS
 from egoqa.harness.models.hosted.request_size import FrameRules, RequestSize, RequestSizer, SizeLimits
 from egoqa.harness.models.hosted.secrets import Endpoint, key_from
+from egoqa.harness.models.hosted.spec import HostedSpec
 from egoqa.harness.models.hosted.tickets import Tickets
+from egoqa.harness.models.spec import ModelSpec
 from egoqa.harness.money import prices
 from egoqa.harness.money.prices import PriceBook
 
@@ -42,10 +43,11 @@ class Hosted(Provider):
     url_variable: ClassVar[str] = ""
     key_variables: ClassVar[tuple[str, ...]] = ()
     usual_headers: ClassVar[dict[str, str]] = {}
-    options = frozenset({"base_url", "batch", "rpm", "thinking", "media_resolution"})
+    options = frozenset({*HostedSpec.declared(), "base_url", "thinking", "media_resolution"} - {"flex"})
+    spec: HostedSpec
 
     def __init__(self, spec: ModelSpec) -> None:
-        usual = self.usual_url()
+        spec, usual = HostedSpec.of(spec), self.usual_url()
         if not (url := spec.base_url or usual or self.official):
             raise EgoqaError(f"{spec} needs its address in {self.url_variable}, or --base-url")
         self.endpoint = Endpoint.parse(url)
@@ -53,7 +55,7 @@ class Hosted(Provider):
         self.custom = _root(address) != _root(self.official)  # its address is part of its identity
         self.facts = facts_of(str(spec))
         concurrency = min(spec.concurrency, self.facts.calls_at_once or spec.concurrency)
-        super().__init__(replace(spec, base_url=url if self.custom else None, concurrency=concurrency))
+        super().__init__(spec.replace(base_url=url if self.custom else None, concurrency=concurrency))
         at_vendor = parts.scheme == "https" and f".{parts.hostname}".endswith(f".{self.domain}")
         self.at_vendor = not self.custom or (bool(self.domain) and at_vendor)
         self.gets_vendor_key = self.at_vendor or bool(usual and _root(public_url(usual)) in spellings(_root(address)))
@@ -132,7 +134,7 @@ class Hosted(Provider):
         if "address" not in self.named_identity():
             return []
         addresses = spellings(self.endpoint.address)
-        notes = (IDENTITIES.get(store, identity_note(replace(self.spec, base_url=url))) for url in addresses)
+        notes = (IDENTITIES.get(store, identity_note(self.spec.replace(base_url=url))) for url in addresses)
         for identity in (known, *(note.identity for note in notes if note)):
             if identity and identity.get("address") in addresses and identity not in self._identities:
                 self._identities.append(identity)
@@ -167,7 +169,7 @@ class Hosted(Provider):
 
     def planner(self, prices: PriceBook) -> sharing.Planner:
         price = None if self.facts.cache == "automatic" else prices.price(str(self.spec))
-        return sharing.Planner(replace(self.spec, flex=self.flex), self.facts, self.sizer, price)
+        return sharing.Planner(self.spec.replace(flex=self.flex), self.facts, self.sizer, price)
 
     def check(self, job: Job) -> None:
         spec, decoding, facts = self.spec, job.request.decoding, self.facts

@@ -9,8 +9,9 @@ from itertools import count, zip_longest
 
 from egoqa.harness.core.chat import Message, Phase, Request, Usage
 from egoqa.harness.core.model_facts import ModelFacts
-from egoqa.harness.models.base import Job, ModelSpec
+from egoqa.harness.models.base import Job
 from egoqa.harness.models.hosted.request_size import RequestSize, RequestSizer
+from egoqa.harness.models.hosted.spec import HostedSpec
 from egoqa.harness.money.prices import Price
 
 Position = tuple[int, int]
@@ -111,7 +112,7 @@ class Round:
 class Planner:
     """Remembers earlier rounds, because each turn of a dialogue starts with the turn before."""
 
-    def __init__(self, spec: ModelSpec, facts: ModelFacts, sizer: RequestSizer, price: Price | None) -> None:
+    def __init__(self, spec: HostedSpec, facts: ModelFacts, sizer: RequestSizer, price: Price | None) -> None:
         self._spec, self._facts, self._price = spec, facts, price
         self._kind = facts.cache if spec.context_cache else "automatic"
         self._cutter = Cutter(sizer, ends_with_user=facts.cache in ("breakpoint", "context"))

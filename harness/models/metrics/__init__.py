@@ -8,8 +8,9 @@ from egoqa.cache.keys import Json
 from egoqa.cache.store import Store
 from egoqa.errors import EgoqaError, Unavailable, require
 from egoqa.harness.core.chat import Request, Response, say
-from egoqa.harness.models.base import Backend, Context, Job, ModelSpec, Provider, Result
+from egoqa.harness.models.base import Backend, Context, Job, Provider, Result
 from egoqa.harness.models.metrics.words import ascii_words, own_words
+from egoqa.harness.models.spec import ModelSpec
 
 METRICS = ("sim", "rouge_l", "meteor")
 SIM_MODEL = "sentence-transformers/all-MiniLM-L6-v2"

@@ -5,9 +5,9 @@ import re
 from typing import ClassVar
 
 from egoqa.cache.keys import Json
-from egoqa.harness.models.base import ModelSpec
 from egoqa.harness.models.hosted.provider import Hosted
 from egoqa.harness.models.openai.model import ChatModel
+from egoqa.harness.models.spec import ModelSpec
 
 
 class OpenAI(ChatModel):

@@ -10,8 +10,9 @@ from PIL import Image as Pillow
 
 from egoqa.cache.digests import file_digest
 from egoqa.harness.core.chat import Decoding, Image, Phase, Request, Video, say
-from egoqa.harness.models.base import Context, Job, ModelSpec
+from egoqa.harness.models.base import Context, Job
 from egoqa.harness.models.hf.provider import HuggingFace
+from egoqa.harness.models.spec import ModelSpec
 
 SIZES = [(160, 90), (64, 128), (200, 200), (97, 41)]
 SHORT = Decoding(max_tokens=6)

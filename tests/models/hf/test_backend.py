@@ -9,8 +9,9 @@ from models.hf.support import ask, group, opened
 
 from egoqa.errors import EgoqaError
 from egoqa.harness.core.chat import Decoding, Request, Response, say
-from egoqa.harness.models.base import Context, Failure, ModelSpec
+from egoqa.harness.models.base import Context, Failure
 from egoqa.harness.models.hf.provider import HuggingFace
+from egoqa.harness.models.spec import ModelSpec
 from kit.tiny import OTHER, tiny_model
 
 torch = pytest.importorskip("torch")

@@ -9,12 +9,13 @@ from models.hf.support import ask, frame, opened
 from egoqa import api
 from egoqa.errors import EgoqaError
 from egoqa.harness.core.chat import Decoding, Image, Phase, Request, Response, Video, say
-from egoqa.harness.models.base import Context, Job, ModelSpec
+from egoqa.harness.models.base import Context, Job
 from egoqa.harness.models.cached import entry
 from egoqa.harness.models.hf import provider
 from egoqa.harness.models.hf.chat_form import ChatForm, examine, renderer
 from egoqa.harness.models.hf.provider import HuggingFace
 from egoqa.harness.models.released.v0_1_prompts import EarlierReplies
+from egoqa.harness.models.spec import ModelSpec
 from kit.tiny import FAMILIES, NEWER, ONEVISION, OTHER, THINKING
 from kit.training import Listener
 

@@ -12,9 +12,9 @@ import pytest
 from models.hf.support import ask, group, opened, texts
 
 from egoqa.errors import EgoqaError
-from egoqa.harness.models.base import ModelSpec
 from egoqa.harness.models.hf import devices
 from egoqa.harness.models.hf.provider import HuggingFace
+from egoqa.harness.models.spec import ModelSpec
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")

@@ -12,8 +12,9 @@ from egoqa.cache.digests import file_digest
 from egoqa.errors import EgoqaError
 from egoqa.harness.core.chat import Decoding, Request, Video, say
 from egoqa.harness.media.video import read_frames
-from egoqa.harness.models.base import Context, ModelSpec
+from egoqa.harness.models.base import Context
 from egoqa.harness.models.hf.embedding import Embedder
+from egoqa.harness.models.spec import ModelSpec
 from kit.tiny import tiny_embedder
 
 torch = pytest.importorskip("torch")

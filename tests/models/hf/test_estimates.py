@@ -9,10 +9,10 @@ from models.hf.support import SHORT, ask, clip, group, jobs, opened
 
 from egoqa import api
 from egoqa.harness.core.chat import Request, say
-from egoqa.harness.models.base import ModelSpec
 from egoqa.harness.models.hf import devices, estimates
 from egoqa.harness.models.hf.estimates import look_up_commit
 from egoqa.harness.models.hf.provider import HuggingFace
+from egoqa.harness.models.spec import ModelSpec
 from kit.tiny import OTHER, tiny_model
 from kit.training import Listener
 

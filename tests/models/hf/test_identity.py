@@ -13,9 +13,10 @@ from models.hf.support import jobs
 from egoqa import errors
 from egoqa.errors import EgoqaError
 from egoqa.harness.core.chat import Decoding, Request, say
-from egoqa.harness.models.base import Context, ModelSpec
+from egoqa.harness.models.base import Context
 from egoqa.harness.models.hf import devices
 from egoqa.harness.models.hf.provider import HuggingFace
+from egoqa.harness.models.spec import ModelSpec
 
 COMMIT = "c0ffee" + "0" * 34
 
@@ -114,7 +115,7 @@ def test_without_the_hub_the_local_copy_is_used_and_torch_is_never_imported(tmp_
     (write(repository / "refs") / "main").write_text(COMMIT)
     script = """
 import json, sys
-from egoqa.harness.models.base import ModelSpec
+from egoqa.harness.models.spec import ModelSpec
 from egoqa.harness.models.hf.provider import HuggingFace
 assert "huggingface_hub" not in sys.modules
 providers = [HuggingFace(ModelSpec("hf", name, device="cpu")) for name in ("owner/kept", "owner/absent")]

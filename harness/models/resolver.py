@@ -1,17 +1,18 @@
-"""From `provider/name` and a run's settings to a provider."""
+"""From `provider/name` and a run's settings to one model: its provider, server, key variable and options."""
 
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import fields
 from typing import Any
 
 from egoqa.cache.keys import Json
 from egoqa.errors import EgoqaError
 from egoqa.harness.core.addresses import public_url, without_address
 from egoqa.harness.core.model_facts import facts_of
+from egoqa.harness.core.options import Need
 from egoqa.harness.core.settings import Settings
 from egoqa.harness.models import PROVIDERS
-from egoqa.harness.models.base import ModelSpec, Provider
+from egoqa.harness.models.base import Provider
+from egoqa.harness.models.spec import ModelSpec
 
 
 def provider_class(model: str) -> type[Provider]:
@@ -39,35 +40,32 @@ def provider_for(model: str, **options: Any) -> Provider:
     return kind(spec)
 
 
-def main_provider(settings: Settings) -> Provider:
-    """The model that the run is about."""
-    return provider_for(settings.model, **_options(settings, settings.model, settings.base_url))
-
-
-def side_provider(
-    model: str, settings: Settings, online: bool = False, known: Callable[[ModelSpec], bool] = lambda spec: False
+def resolve(
+    model: str,
+    settings: Settings,
+    *,
+    candidate: bool = False,
+    online: bool = False,
+    known: Callable[[ModelSpec], bool] = lambda spec: False,
 ) -> Provider:
-    """A judge, a reader, or a method's other model. `provider/name@URL` names its server.
+    """The `candidate` is the model that a run is about. Any other is a judge, a reader or a method's helper.
 
-    Without a URL it takes --base-url if the run's model has no server. Otherwise it shares that model's server only if
-    it is the same model or the server lists it, because some servers answer to any name with the model that they have.
-    Where the server cannot be asked, `known` says whether the model has been used there before.
+    Another model names its server as `provider/name@URL`. Without a URL it takes --base-url if the candidate has no
+    server. Otherwise it shares the candidate's server only if it is the same model or the server lists it, because some
+    servers answer to any name with the model that they have. Where the server cannot be asked, `known` says whether the
+    model has been used there before.
     """
-    name, main = without_address(model), settings.model
+    name, main = model if candidate else without_address(model), settings.model
 
     def at(url: str | None) -> Provider:
-        own = {"base_url": url, "revision": None, "adapter": None}
-        return provider_for(name, **_options(settings, name, url) | own)
+        return provider_for(name, **_options(settings, name, url, candidate))
 
-    if not has_server(name):
-        return at(None)
-    if url := model[len(name) + 1 :]:
-        return at(url)
-    if name == main or not has_server(main):
-        return at(settings.base_url)
-    if _api(name) != _api(main):
-        return at(None)
-    if not (shared := at(settings.base_url)).may_answer_to_any_name:
+    if (url := model[len(name) + 1 :]) and not has_server(name):
+        raise EgoqaError(f"{name} runs here, so it has no server; leave out its address")
+    if url or not (candidate or (has_server(name) and (not has_server(main) or _api(name) == _api(main)))):
+        return at(url or None)
+    shared = at(settings.base_url)
+    if name == main or not has_server(main) or not shared.may_answer_to_any_name:
         return shared
     listed = shared.is_listed() if online else None
     if listed or (listed is None and known(shared.spec)):
@@ -84,21 +82,22 @@ def side_provider(
     )
 
 
+def idle_model_settings(settings: Settings, others: Iterable[str]) -> dict[str, str]:
+    """The settings that none of a command's models takes, each with the reason. `others` are all but the candidate."""
+    shared = {name for name, about in Settings.declared().items() if not about.of_model}
+    taken = set(provider_class(settings.model).options if settings.model else ())
+    for other in others:
+        taken |= provider_class(without_address(other)).options & shared
+    reason = f"{_api(settings.model)}/ models do not take that" if settings.model else "no model takes that"
+    return {name: reason for name in Settings.needing(Need.PROVIDER) if name not in taken}
+
+
 def usable_keys(settings: Settings, others: Iterable[str]) -> tuple[str, ...]:
-    """The values of --api-key-env that one of a command's models would use. `others` are all but the main one."""
+    """The values of --api-key-env that one of a command's models would use. `others` are all but the candidate."""
+    _key_variables(settings)
     hosted = {name for model in (settings.model, *others) if has_server(name := without_address(model))}
     owners = {value: value.rpartition("=")[0] for value in settings.api_key_env}
     return tuple(value for value, owner in owners.items() if owner in hosted or (not owner and settings.base_url))
-
-
-def refuse_idle_keys(settings: Settings, others: Iterable[str]) -> None:
-    _key_variables(settings)
-    usable = usable_keys(settings, others)
-    for value in settings.api_key_env:
-        if value not in usable:
-            owner = value.rpartition("=")[0]
-            reason = f"{owner} is no hosted model of this command" if owner else "there is no --base-url"
-            raise EgoqaError(f"--api-key-env would do nothing, as {reason}; write MODEL=VARIABLE for the model meant")
 
 
 def has_server(model: str) -> bool:
@@ -116,11 +115,14 @@ def _api(model: str) -> str:
     return model.partition("/")[0]
 
 
-def _options(settings: Settings, model: str, url: str | None) -> Json:
-    options = {f.name: getattr(settings, f.name) for f in fields(ModelSpec) if f.name not in ("provider", "name")}
-    variables = _key_variables(settings)
+def _options(settings: Settings, model: str, url: str | None, candidate: bool) -> Json:
+    """The values of a `ModelSpec`. Those that choose the candidate's weights or decoding go to no other model."""
+    values, variables = settings.values(), _key_variables(settings)
+    options = {name: values[name] for name in ("protocol", "revision", *Settings.needing(Need.PROVIDER))}
+    options |= {name: None for name in options if Settings.declared()[name].of_model and not candidate}
     at_base_url = url and settings.base_url and public_url(url) == public_url(settings.base_url)
-    return options | {"api_key_env": variables.get(model) or (variables.get("") if at_base_url else None)}
+    key = variables.get(model) or (variables.get("") if at_base_url else None)
+    return options | {"base_url": url, "api_key_env": key}
 
 
 def _key_variables(settings: Settings) -> dict[str, str]:

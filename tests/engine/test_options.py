@@ -1,0 +1,111 @@
+"""Defaults lie under what the user gave, and an option without effect is named and left out."""
+
+import json
+import sys
+from pathlib import Path
+
+import pytest
+
+from egoqa import api, suites
+from kit.commands import flags, prompt_text
+from kit.training import Listener
+
+TASK = """
+from egoqa.api import load_task
+
+
+class Own(type(load_task("egocross"))):
+    name = "own"
+    defaults = {defaults}
+"""
+
+
+@pytest.fixture
+def own(monkeypatch):
+    """The name of a task with these defaults."""
+    monkeypatch.setattr(sys, "path", [*sys.path])
+
+    def write(**defaults):
+        Path("own_defaults.py").write_text(TASK.format(defaults=defaults))
+        return "own_defaults:Own"
+
+    yield write
+    sys.modules.pop("own_defaults", None)
+
+
+@pytest.mark.parametrize(
+    ("used", "idle", "named"),
+    [
+        ({}, {"workers": 2, "reuse": False}, "--no-reuse, --workers (openai/ models do not take that)"),
+        ({}, {"support_frames": 0, "shuffle_support": True}, "--shuffle-support, --support-frames (zero-shot shows no"),
+        ({"method": "icl"}, {"dialogue_tokens": 5, "dialogues": "x"}, "--dialogues, --dialogue-tokens (icl builds no"),
+        ({}, {"judge": "gemini/j", "api_key_env": "gemini/j=J"}, "--judge (egocross is multiple-choice); --api-key"),
+        ({"task": "egocross-open"}, {"vote": 2, "reader": "openai/r"}, "--vote, --reader (egocross-open has no"),
+        ({"video": "none"}, {"frames_by": "question"}, "--frames-by (--video none shows no frames)"),
+        ({}, {"frames_model": "embed/other"}, "--frames-model (there is no --frames-by question)"),
+        ({"method": "pairwise"}, {"vote": 4}, "--vote (the method pairwise has no use for that)"),
+    ],
+)
+def test_an_idle_option_is_named_in_one_line_and_makes_the_same_run(run, without_metrics, used, idle, named):
+    plain, listener = run(**used, limit=2), Listener()
+    again = run(**used, **idle, limit=2, out="again", watcher=listener)
+    assert [note.startswith(f"Not used: {named}") for note in listener.notes] == [True]
+    assert (again.header, again.spent.calls) == (plain.header, 0)
+
+
+def test_one_command_line_serves_every_method(egoqa, options):
+    for method, frames in (("zero-shot", 5), ("icl", 2), ("rd", 2)):
+        printed = egoqa("run", "egocross", *flags(options), "--support-frames", 2, "--method", method, "--json")
+        assert json.loads(printed.stdout)["settings"]["support_frames"] == frames
+        assert ("Not used: --support-frames" in printed.stderr) == (method == "zero-shot")
+
+
+def test_options_for_building_are_idle_beside_borrowed_dialogues(run):
+    run(method="rd", out="first")
+    made = run(method="rd", dialogues="first", reflection_tokens=9, dialogue_tokens=9999, watcher=(heard := Listener()))
+    assert heard.notes == ["Not used: --reflection-tokens (the dialogues are built already)."]
+    assert (made.header.settings["reflection_tokens"], made.header.settings["dialogue_tokens"]) == (None, 9999)
+
+
+def test_scoring_names_the_options_of_a_judge_that_it_does_not_have(run):
+    api.score(run().folder, concurrency=2, budget=1, watcher=(heard := Listener()))
+    assert heard.notes == ["Not used: --concurrency (no model takes that); --budget (no model here is hosted)."]
+
+
+def test_a_tasks_defaults_hold_for_every_option_until_the_user_gives_one(run, server, own):
+    task = own(timestamps="all", answer_by="logprobs", method="rd", dialogue_keep="reflections", seed=3, limit=2)
+    made, wanted = run(task), api.load_task(task).defaults
+    assert {name: made.header.settings[name] for name in wanted} == wanted
+    assert server.bodies[-1]["logprobs"] and server.bodies[-1]["seed"] == 3 and made.dialogues
+    assert api.replay(made.folder, trust=[task]).ok
+    stamped = prompt_text(server.bodies[-1])
+
+    usual = {"timestamps": "temporal", "answer_by": "text", "method": "zero-shot", "seed": 0}
+    made = run(task, **usual, watcher=(heard := Listener()))
+    assert {name: made.header.settings[name] for name in usual} == usual
+    assert "logprobs" not in server.bodies[-1] and prompt_text(server.bodies[-1]) != stamped
+    assert "--timestamps temporal" in made.header.command and not heard.notes
+
+
+def test_a_suite_tells_a_tasks_default_from_the_usual_one(options, own):
+    rows = '[[rows]]\nname = "theirs"\n[[rows]]\nname = "usual"\ntimestamps = "temporal"\n'
+    task, model = own(timestamps="all"), options.pop("model")
+    Path("s.toml").write_text(f'[settings]\ntask = "{task}"\nmodel = "{model}"\n{rows}')
+    result = suites.run_suite("s.toml", **options)
+    folders = sorted(Path(result["folder"]).glob("*--*"))
+    assert [api.read_run(folder).header.settings["timestamps"] for folder in folders] == ["all", "temporal"]
+    assert "one and the same run" not in json.dumps(result)
+
+
+def test_a_mistake_in_a_tasks_defaults_names_the_task(run, own):
+    with pytest.raises(api.EgoqaError, match="defaults of the task own_defaults:Own: --timestamps must be one of"):
+        run(own(timestamps="every"))
+
+
+def test_a_method_reads_any_setting_by_its_name(run):
+    class Curious(api.Method):
+        def check_run(self, task, settings):
+            raise api.EgoqaError(f"{settings.dialogue_keep} {settings.concurrency} {settings.timeout}")
+
+    with pytest.raises(api.EgoqaError, match=r"exchanges 3 300\.0"):
+        run(method=Curious(), concurrency=3)

@@ -175,5 +175,4 @@ def _with_replies(
                 options = tuple(f"option {letter}" for letter in sample.letters)
             shown = read_reply(reply.response, options)
             trials[number] = replace(trials[number], shown=shown, readings=(*trials[number].readings, reply.key))
-    first = run.calls[key].response if (key := trials[0].call) else None
-    return tallied(record, sample, trials, first, prompts.task)
+    return tallied(record, sample, trials, run.calls, prompts.task)

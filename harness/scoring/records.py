@@ -1,7 +1,7 @@
 """From responses to records. Nothing is ever guessed."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -81,12 +81,14 @@ def scored(record: Record, sample: Sample, attempts: Sequence[Attempt], task: Ta
             )
         else:
             trials.append(Trial(None, order, outcome, confidence))
-    first = attempts[0].outcome.response if isinstance(attempts[0].outcome, Call) else None
-    return tallied(replace(record, reply=first.text if first else None), sample, trials, first, task)
+    if isinstance(first := attempts[0].outcome, Call):
+        return tallied(replace(record, reply=first.response.text), sample, trials, {first.key: first}, task)
+    return tallied(replace(record, reply=None), sample, trials, {}, task)
 
 
-def tallied(record: Record, sample: Sample, trials: Sequence[Trial], first: Response | None, task: Task) -> Record:
-    """The record with the answer that most of its trials gave. `first` is the reply of the first trial."""
+def tallied(record: Record, sample: Sample, trials: Sequence[Trial], calls: Mapping[str, Call], task: Task) -> Record:
+    """The record with the answer that most of its trials gave. Of `calls`, only the first trial's is needed."""
+    first = call.response if (call := calls.get(trials[0].call or "")) else None
     votes = [LETTERS[t.order[LETTERS.index(t.shown)]] if t.order else t.shown for t in trials if t.shown is not None]
     # Among equals, `most_common` keeps the first seen: a tie goes to the earliest order's answer.
     prediction = Counter(votes).most_common(1)[0][0] if votes else None

@@ -74,3 +74,13 @@ def test_unfinished_runs_go_on_with_the_same_calls(server):
     suites.run_suite("suite.toml", out="suite")
     assert [api.read_run(run.folder).calls.keys() for run in saved] == [run.calls.keys() for run in saved]
     assert server.calls == sum(len(run.calls) - 1 for run in saved)
+
+
+def test_a_tasks_own_scorer_is_known_without_its_code():
+    assert [name for name in SUMMARIES if api.read_run(name).header.own_scorer] == [OWN]
+
+
+def test_an_edited_resolution_does_not_pass_for_an_earlier_egoqas_squares():
+    header = json.loads(Path(OWN, "run.json").read_text())
+    Path(OWN, "run.json").write_text(json.dumps(header | {"settings": header["settings"] | {"resolution": 336}}))
+    assert "the prompt changed" in api.replay(OWN, trust=TRUST).misses[0]

@@ -74,7 +74,7 @@ def reread(saved: Run, task: Task, with_verdicts: bool = True) -> tuple[Run, lis
     for before, after in zip(saved.records, graded, strict=True):
         sample = samples[before.id]
         if after.status == "error" != before.status:
-            after = _tallied(saved, after, sample, task)
+            after = tallied(after, sample, after.trials, saved.calls, task)
         if not saved.header.finished:  # its answers have not been graded yet
             after = replace(after, scores=before.scores, verdicts=before.verdicts)
         elif after.prediction == before.prediction:
@@ -115,11 +115,6 @@ def _with_saved_verdicts(run: Run, before: Record, after: Record) -> Record:
     return replace(after, verdicts={**after.verdicts, **kept}) if kept else after
 
 
-def _tallied(run: Run, record: Record, sample: Sample, task: Task) -> Record:
-    first = run.calls.get(record.trials[0].call or "")
-    return tallied(record, sample, record.trials, first.response if first else None, task)
-
-
 def _was_read_so(run: Run, before: Record, after: Record, sample: Sample, task: Task) -> bool:
     """Whether an earlier egoqa can have made the saved record. Its parser is gone, but some readings fit none."""
     if any((key := verdict.get("call")) and key not in run.calls for verdict in before.verdicts.values()):
@@ -128,7 +123,7 @@ def _was_read_so(run: Run, before: Record, after: Record, sample: Sample, task: 
         return bool(run.header.checksums) or format_1.may_have_scored(run, before, after)
     if not before.trials or before.status == "error":
         return False
-    adds_up = not {*before.changes_in(_tallied(run, before, sample, task))} - {"confidence"}
+    adds_up = not {*before.changes_in(tallied(before, sample, before.trials, run.calls, task))} - {"confidence"}
     return adds_up and all(
         old == new or _can_mean(run, old, sample) for old, new in zip(before.trials, after.trials, strict=False)
     )

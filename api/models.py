@@ -16,7 +16,7 @@ from egoqa.harness.models.hosted.provider import Hosted, usual_frame
 from egoqa.harness.models.hosted.request_size import FrameRules
 from egoqa.harness.models.resolver import resolve, usable_keys
 from egoqa.harness.money import prices
-from egoqa.harness.money.budget import Budget
+from egoqa.harness.money.spending import Spending
 
 
 def list_models(model: str | None = None, **settings: Any) -> Json:
@@ -36,7 +36,7 @@ def check_model(model: str, *, watcher: Watcher | None = None, **settings: Any) 
     from egoqa.harness.models.hosted.checkup import check_up
 
     provider, given = _hosted(model, settings)
-    return check_up(provider, _price_book(provider, given), Budget(given.budget), (watcher or Watcher()).note)
+    return check_up(provider, _price_book(provider, given), Spending(given.budget, True, watcher or Watcher()))
 
 
 def confirm_same_weights(model: str, **settings: Any) -> None:

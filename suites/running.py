@@ -196,7 +196,7 @@ def _require_consent(estimated: Json, spending: Spending) -> None:
     if estimated["retired"]:
         advice = "Give --successors, name others with --swap OLD=NEW, or leave their rows out with --only"
         raise EgoqaError("\n".join([*estimated["retired"].values(), advice]))
-    if spending.budget.firm and estimated["usd"] is None:
+    if spending.firm and estimated["usd"] is None:
         row = next(row for row in estimated["rows"] if row["hosted_usd"] is None)
         raise EgoqaError(f"--budget needs prices, and one in the row {row['name']} is unknown; give --prices FILE")
     for remark in estimated["remarks"]:

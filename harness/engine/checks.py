@@ -59,7 +59,7 @@ def clear_for_spending(
     """Raises unless these calls can be made and stored, and the user agrees to what they are estimated to cost."""
     models = list(dict.fromkeys(model for model, _ in misses))
     unpriced = [model for model in models if not model.provider.local and not prices.knows(model.name)]
-    if unpriced and spending.budget.firm:
+    if unpriced and spending.firm:
         raise EgoqaError(f"--budget needs a price, and that of {unpriced[0].name} is unknown; give --prices FILE")
     check_media([job for _, job in misses], plan, spending.watcher)
     for model in models:

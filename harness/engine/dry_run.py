@@ -43,7 +43,7 @@ def dry_run(plan: Plan, models: ModelsInUse, saved: Run | None, embed: bool = Fa
     def computed(model: CachedModel, jobs: list[Job]) -> Iterator[list[Result]]:
         check_requests(model, jobs)
         check_media(jobs, plan, models.watcher)
-        batches = model.complete(jobs, models.spending.budget, prices, models.watcher.note)
+        batches = model.complete(jobs, models.spending, prices, models.watcher.note)
         return tracked(batches, Phase.EMBEDDINGS.title(), len(jobs), models.watcher)
 
     def estimate(reference: ModelRef, jobs: list[Job]) -> Iterable[list[Result]]:

@@ -16,6 +16,7 @@ from egoqa.harness.media.inventory import frameless
 from egoqa.harness.models.base import Failure, Job, Result
 from egoqa.harness.models.cached import CachedModel
 from egoqa.harness.models.ledger import Ledger, ModelRef, StandIn, failing
+from egoqa.harness.money.spending import Charge
 from egoqa.harness.runs.reading import is_run, read_run
 from egoqa.harness.runs.record import Call, Imprint, Record, Run, Spent
 from egoqa.harness.runs.writing import RunWriter, writing
@@ -87,7 +88,8 @@ class Execution:
             note(f"{model.name} does not answer now, so the replies of its last known weights are used.")
         elif model.weights.unchecked:
             note(f"{model.name} answers none of the prompts that check its weights, so new ones would not be noticed.")
-        self.models.spending.budget.charge(self.dry.prices.total((model.name, one) for one in model.unanswered) or 0.0)
+        usd = self.dry.prices.total((model.name, one) for one in model.unanswered)
+        self.models.spending.add(Charge(model.name, model.weights.name, usd or 0.0))
         calls = (call for call in self.dry.run.calls.values() if not isinstance(call.response, StandIn))
         if model.weights.known and not knew and any(call.model == model.name for call in calls):
             model.weights.save()
@@ -112,9 +114,7 @@ class Execution:
                     watcher.begin("Calls", len(jobs))
                 self.models.make_room_for(model)
                 # Held until the end, so that an error further up still stops the back end's workers.
-                batches = stack.enter_context(
-                    closing(model.complete(jobs, self.models.spending.budget, prices, watcher.note))
-                )
+                batches = stack.enter_context(closing(model.complete(jobs, self.models.spending, prices, watcher.note)))
                 for results in batches:
                     ended.update(job.key for job, _ in results)
                     yield results

@@ -13,8 +13,8 @@ from egoqa.harness.core.options import Need
 from egoqa.harness.core.settings import Settings
 from egoqa.harness.core.sizes import Size
 from egoqa.harness.models.spec import ModelSpec
-from egoqa.harness.money.budget import Budget
 from egoqa.harness.money.prices import PriceBook
+from egoqa.harness.money.spending import Spending
 from egoqa.harness.runs.record import Imprint
 
 
@@ -44,7 +44,7 @@ class Context:
 
     identity: Json
     store: Store  # for notes that must outlive the process; back ends never store responses
-    budget: Budget
+    spending: Spending
     notify: Callable[[str], None]
     prices: PriceBook = field(default_factory=PriceBook)
     billed: Callable[[Response], None] = lambda response: None  # is told of charges that no stored reply carries

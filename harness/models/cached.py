@@ -21,8 +21,8 @@ from egoqa.harness.models.base import Backend, Context, Failure, Job, Provider, 
 from egoqa.harness.models.released.v0_1_faults import holds_fault, stored_reply
 from egoqa.harness.models.same_weights import WeightsCheck
 from egoqa.harness.models.spec import ModelSpec
-from egoqa.harness.money.budget import Budget
 from egoqa.harness.money.prices import PriceBook
+from egoqa.harness.money.spending import Spending
 
 TRAINING_FILE = "egoqa-training.json"
 _POLL_SECONDS = 0.5
@@ -86,7 +86,7 @@ class CachedModel:
         self.weights.require()
 
     def complete(
-        self, jobs: Sequence[Job], budget: Budget, prices: PriceBook, notify: Callable[[str], None]
+        self, jobs: Sequence[Job], spending: Spending, prices: PriceBook, notify: Callable[[str], None]
     ) -> Generator[list[Result], None, None]:
         """Each response is on disk before it is passed on. A call that another process has claimed is waited for."""
         self.store.require_writable()
@@ -96,7 +96,7 @@ class CachedModel:
                 stored = {job.key: found for job in jobs if (found := stored_reply(self.store.get(job.key)))}
                 yield [(job, stored[job.key]) for job in jobs if job.key in stored]
                 if new := [job for job in jobs if job.key in claim.keys and job.key not in stored]:
-                    yield from self._make(new, self._opened(budget, prices, notify))
+                    yield from self._make(new, self._opened(spending, prices, notify))
             jobs = [job for job in jobs if job.key not in claim.keys and job.key not in stored]
             if jobs and not new:
                 if time.monotonic() >= self._quiet_until:
@@ -104,11 +104,11 @@ class CachedModel:
                     notify(f"Waiting for {counted(len(jobs), 'call')} that {' and '.join(claim.holders)} will make.")
                 time.sleep(_POLL_SECONDS)
 
-    def _opened(self, budget: Budget, prices: PriceBook, notify: Callable[[str], None]) -> Backend:
+    def _opened(self, spending: Spending, prices: PriceBook, notify: Callable[[str], None]) -> Backend:
         if self._backend is None:
             self.require_reachable()
             context = Context(
-                self.identity, self.store, budget, notify, prices, self.unanswered.append, self.store.frames
+                self.identity, self.store, spending, notify, prices, self.unanswered.append, self.store.frames
             )
             self._backend = self.provider.open(context)
             if not isinstance(self._backend, Backend):

@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from egoqa.harness.money.prices import Cost, PriceBook
-from egoqa.harness.money.subsets import as_if_alone
+from egoqa.harness.money.spending import as_if_alone
 from egoqa.harness.runs.record import Call, Header
 
 TOKEN_KINDS = ("input", "cached", "output", "thinking")

@@ -12,12 +12,13 @@ from egoqa.cache.keys import digest
 from egoqa.cache.store import Store
 from egoqa.errors import Stopped
 from egoqa.harness.core.chat import Decoding, Image, Phase, Request, Response, say
+from egoqa.harness.core.watcher import Watcher
 from egoqa.harness.models.base import Context, Job
 from egoqa.harness.models.hosted import retry
 from egoqa.harness.models.hosted.batch import jobs as batch_jobs
 from egoqa.harness.models.resolver import provider_for
-from egoqa.harness.money.budget import Budget
 from egoqa.harness.money.prices import PriceBook
+from egoqa.harness.money.spending import Spending
 from kit.servers import AnthropicServer, GeminiServer, OpenAIServer
 
 PRO = "gemini/gemini-3.1-pro-preview"
@@ -87,11 +88,11 @@ class Bench:
         asked = {label: say("user", f"{label}:", *shown, f"Question {label}?") for label in labels}
         return [self.job(*prefix, asked[label], shared=len(prefix), label=label, **options) for label in labels]
 
-    def open(self, server, model=None, limit=None, notify=print, **spec):
+    def open(self, server, model=None, limit=None, notify=print, spending=None, **spec):
         provider = provider_for(model or MODELS[type(server)], **{"base_url": server.url} | spec)
-        self.budget = Budget(limit)
+        self.spending = spending or Spending(limit, True, Watcher())
         identity, billed = provider.named_identity(), self.unanswered.append
-        return provider.open(Context(identity, self.store, self.budget, notify, self.prices, billed))
+        return provider.open(Context(identity, self.store, self.spending, notify, self.prices, billed))
 
     def complete(self, server, jobs, model=None, limit=None, on_notice=None, **spec):
         outcome = Outcome()

@@ -129,7 +129,7 @@ def test_going_without_a_cache_keeps_to_the_budget(bench, server, batch):
     server.takes_model_turn_first = False
     outcome = bench.complete(server, bench.jobs(80, support=20, max_tokens=100), batch=batch, limit=1.0)
     assert "budget" in outcome.stopped and not outcome.failures and server.made
-    assert 0.7 < outcome.dollars <= bench.budget.spent + 1e-9 and bench.budget.spent <= 1.0
+    assert 0.7 < outcome.dollars <= bench.spending.spent + 1e-9 and bench.spending.spent <= 1.0
 
 
 def test_a_request_that_is_refused_anyway_leaves_the_cache_to_the_others(bench, server):
@@ -150,7 +150,7 @@ def test_media_resolution_reaches_the_cached_frames(bench, server):
 def test_a_batchs_cache_that_is_given_up_is_still_billed(bench, server):
     server.scale = 4  # as if --media-resolution had been ignored
     assert bench.complete(server, bench.jobs(30, support=20, media_resolution="low"), batch=True).total("cached") == 0
-    assert [billed.usage.cache_created for billed in bench.unanswered] == [server.made[0]["tokens"]]
+    assert sum(billed.usage.cache_created for billed in bench.unanswered) == server.made[0]["tokens"]
 
 
 def test_vertex_gets_no_cache_over_its_size_limit(bench, server):

@@ -175,7 +175,7 @@ def test_the_fixed_prompts_are_billed_where_the_server_has_a_price(run, server):
     first = run(limit=1, prices="prices.json")
     fixed = first.spent.usd - api.summarize(first)["usd"]
     again = run(limit=1, prices="prices.json", spending=(spending := Spending(100, False, api.Watcher())))
-    assert again.spent.usd == pytest.approx(fixed / 2) == spending.budget.spent > 0
+    assert again.spent.usd == pytest.approx(fixed / 2) == spending.spent > 0
 
 
 @pytest.mark.parametrize("case", ["a failure at first", "a name like a vendor's"])

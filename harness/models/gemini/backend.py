@@ -8,10 +8,9 @@ from google.genai import types
 from egoqa.harness.core.chat import Response
 from egoqa.harness.models.base import Context, Job, Result
 from egoqa.harness.models.gemini import wire
-from egoqa.harness.models.gemini.batch import GeminiBatchCaches, GeminiBatches
-from egoqa.harness.models.gemini.caches import ContextCaches
+from egoqa.harness.models.gemini.batch import GeminiBatches
+from egoqa.harness.models.gemini.caches import ContextCaches, GeminiBatchCaches, Leases
 from egoqa.harness.models.gemini.client import connect, faults, within
-from egoqa.harness.models.gemini.leases import Leases
 from egoqa.harness.models.gemini.provider import Gemini, Vertex
 from egoqa.harness.models.hosted.backend import HostedBackend, Send
 from egoqa.harness.models.hosted.content import JPEG
@@ -47,7 +46,7 @@ class GeminiBackend(HostedBackend):
             finished = True
         finally:
             if not (finished and plan.lasting):
-                self.charges.unanswered(self._caches.release_all())
+                self._caches.begin(Round())
 
     def weight(self, job: Job) -> int:
         cut = self.round.shares[job.key].context
@@ -60,12 +59,11 @@ class GeminiBackend(HostedBackend):
         finally:
             self._caches.ended(share)
 
-    def finish(self, job: Job, response: Response) -> Response:
-        return super().finish(job, self._caches.charged(response, self.round.shares[job.key]))
+    def caches_due(self, share: Share) -> list[str]:
+        return self._caches.due(share)
 
     def attempt(self, job: Job, share: Share, timeout: float) -> Response:
-        held = self.meter.held(self.provider.size(job.request), self.provider.output_limit(job.request.decoding))
-        with self._caches.use(job, share, held) as cache:
+        with self._caches.use(job, share, self.meter.held(self.meter.demand(job))) as cache:
             try:
                 return self.paid(job, lambda: self.prepare(job, share, timeout, cache))
             except Fault as fault:
@@ -104,7 +102,7 @@ class GeminiBackend(HostedBackend):
     def batch_service(self) -> GeminiBatches | None:
         if isinstance(self.provider, Vertex):
             return None
-        caches = GeminiBatchCaches(self._leases, self.retrier, self.charges, self._without_cache)
+        caches = GeminiBatchCaches(self._leases, self.retrier, self._without_cache)
         return GeminiBatches(self._client, self.spec.name, self._writer, caches)
 
     def _without_cache(self, why: object) -> None:
@@ -115,4 +113,5 @@ class GeminiBackend(HostedBackend):
     def close(self) -> None:
         super().close()
         self._caches.close()
+        self.meter.end_round()
         self._client.close()

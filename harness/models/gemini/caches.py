@@ -1,25 +1,130 @@
-"""One context cache for each shared prefix, for as long as its calls are being made."""
+"""Gemini's context caches, for ordinary calls and for batch jobs."""
 
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 
-from egoqa.harness.core.chat import Response, Usage
+from google import genai
+from google.genai import types
+
+from egoqa.harness.core.chat import Usage
 from egoqa.harness.models.base import Job
-from egoqa.harness.models.gemini.leases import Lease, Leases
-from egoqa.harness.models.hosted.charges import with_cache_charges
-from egoqa.harness.models.hosted.faults import Fault, Kind
-from egoqa.harness.models.hosted.meter import Unaffordable
-from egoqa.harness.models.hosted.retry import Cancelled
-from egoqa.harness.models.hosted.sharing import Cut, Round, Share
+from egoqa.harness.models.gemini.client import faults, within
+from egoqa.harness.models.gemini.provider import Gemini
+from egoqa.harness.models.gemini.wire import Writer
+from egoqa.harness.models.hosted.batch.service import BatchCaches
+from egoqa.harness.models.hosted.faults import Fault, Kind, malformed
+from egoqa.harness.models.hosted.meter import Demand, Meter
+from egoqa.harness.models.hosted.request_size import RequestSize
+from egoqa.harness.models.hosted.retry import Cancelled, Retrier
+from egoqa.harness.models.hosted.sharing import BATCH_HOURS, Cut, Round, Share
+from egoqa.harness.models.hosted.tickets import BatchCache, Lease
+from egoqa.harness.money.spending import Unaffordable
 
+_QUICK = 10.0  # seconds for a renewal or deletion, which Ctrl-C waits for
 LIFETIME = 300.0  # all that a killed run can leave to pay
+_BATCH_LIFETIME = BATCH_HOURS * 3600
 _TICK = 0.1
 _MOST_SETBACKS = 3  # failed creations, or caches that were gone or refused before their first use
 _CLOSING = 5.0
+
+
+class Leases:
+    """Makes, renews and deletes context caches, with every second of storage paid in advance."""
+
+    def __init__(self, client: genai.Client, provider: Gemini, writer: Writer, meter: Meter, retrier: Retrier) -> None:
+        self._client, self._provider, self._writer = client, provider, writer
+        self._meter, self._retrier = meter, retrier
+
+    def worst(self, size: RequestSize, seconds: float) -> float:
+        return self._meter.worst(Demand(size)) + self._most_storage(size, seconds)
+
+    def make(self, job: Job, share: Share, seconds: float, spare: float = 0.0) -> Lease:
+        """One attempt. `spare` is what else must fit in the budget for the cache to be of use."""
+        assert share.context
+        size = share.context.size
+        with self._meter.hold(job, Demand(size), self._most_storage(size, seconds) + spare):
+            system, turns = self._writer.prefix(job, share)
+            config = types.CreateCachedContentConfig(
+                contents=list(turns) or None, system_instruction=system, ttl=f"{seconds:.0f}s", display_name="egoqa"
+            )
+            self._retrier.wait_turn()
+            with faults():
+                cache = self._client.caches.create(model=self._provider.spec.name, config=config)
+                granted, now = _granted(cache, seconds), time.time()
+            if not cache.name:
+                raise malformed("the cache has no name")
+            tokens = (cache.usage_metadata and cache.usage_metadata.total_token_count) or size.tokens
+            lease = self.entered(Lease(cache.name, tokens, now, now + granted, granted))
+            self._meter.learn(Demand(size), Usage(tokens), self._cost(lease), answered=False)
+        if job.request.decoding.media_resolution in ("low", "medium") and tokens > 1.5 * size.tokens:
+            self.close(lease)  # the model would see other frames than it does without the cache
+            raise Fault(Kind.REFUSED, "the service made the cache without heeding --media-resolution")
+        return lease
+
+    def renew(self, lease: Lease, seconds: float) -> Lease:
+        """One that cannot be renewed, or paid for, is left to expire."""
+        now = time.time()
+        if not self._enter(replace(self.entered(lease), end=now + seconds), optional=True):
+            return lease
+        config = types.UpdateCachedContentConfig(ttl=f"{seconds:.0f}s", http_options=within(_QUICK))
+        try:
+            with faults():
+                granted = _granted(self._client.caches.update(name=lease.name, config=config), seconds)
+        except Fault as fault:
+            return self._deleted(lease) if fault.kind is Kind.CACHE_GONE else self.entered(lease)
+        return self.entered(replace(lease, end=now + granted, seconds=granted))
+
+    def close(self, lease: Lease) -> Lease:
+        """One that cannot be deleted is billed until it expires."""
+        for _ in range(0 if lease.closed else 2):
+            try:
+                with faults():
+                    config = types.DeleteCachedContentConfig(http_options=within(_QUICK))
+                    self._client.caches.delete(name=lease.name, config=config)
+                return self._deleted(lease)
+            except Fault as fault:
+                if fault.kind is Kind.CACHE_GONE:
+                    return self._deleted(lease)
+                if fault.kind not in (Kind.BUSY, Kind.LOST):
+                    break
+        return self.entered(replace(lease, closed=True))
+
+    def entered(self, lease: Lease) -> Lease:
+        """Brings the book up to date. That also counts a cache which an earlier process made for a batch job."""
+        self._enter(lease)
+        return lease
+
+    def _enter(self, lease: Lease, optional: bool = False) -> bool:
+        stored = (lease.end if lease.closed else min(time.time(), lease.end)) - lease.start
+        so_far = Usage(cache_created=lease.tokens, storage_hours=lease.tokens * max(stored, 0.0) / 3600)
+        return self._meter.restate(lease.name, self._cost(lease), so_far, optional)
+
+    def _deleted(self, lease: Lease) -> Lease:
+        return self.entered(replace(lease, end=min(time.time(), lease.end), closed=True))
+
+    def _cost(self, lease: Lease) -> float:
+        """If it stays until its end."""
+        creation = self._meter.cost(Usage(cache_created=lease.tokens)) or 0.0
+        return creation + self._storage(lease.tokens, lease.end - lease.start)
+
+    def _most_storage(self, size: RequestSize, seconds: float) -> float:
+        return self._storage(self._meter.most_input(size), seconds)
+
+    def _storage(self, tokens: int, seconds: float) -> float:
+        return self._meter.cost(Usage(storage_hours=tokens * seconds / 3600)) or 0.0  # no cache is made without a rate
+
+
+def _granted(cache: types.CachedContent, asked: float) -> float:
+    """From two of the service's own times, as its clock need not agree with ours."""
+    since = cache.update_time or cache.create_time
+    if cache.expire_time and since and 0 < (seconds := (cache.expire_time - since).total_seconds()) < asked:
+        return seconds
+    return asked
 
 
 @dataclass
@@ -30,13 +135,15 @@ class _Entry:
     released: bool = False  # for good
     lock: threading.Lock = field(default_factory=threading.Lock)
     lease: Lease | None = None
-    billed_until: float = 0.0
+    names: list[str] = field(default_factory=list)  # of every cache that it has had
     used: bool = False
     setbacks: int = 0
     renew_after: float = 0.0
 
 
 class ContextCaches:
+    """One for each shared prefix, for as long as its calls are being made."""
+
     def __init__(self, leases: Leases, without: Callable[[object], None]) -> None:
         """`without` is told why a prefix goes without a cache."""
         self._leases, self._without = leases, without
@@ -44,8 +151,7 @@ class ContextCaches:
         self._closed = threading.Event()
         self._keeper: threading.Thread | None = None
         self._refusals = 0  # caches in a row behind which the service took no request
-        self._owing = threading.Lock()
-        self._owed: dict[Cut, Usage] = {}  # charges that no response has carried yet
+        self._retired: list[str] = []  # the names of deleted caches, until a reply carries their last seconds
 
     def begin(self, plan: Round) -> None:
         """Keep the caches of the last round that this one uses, and delete the others."""
@@ -88,29 +194,23 @@ class ContextCaches:
                 entry.left -= 1
                 if not entry.left and not entry.lasting:
                     self._release(entry)
-                self._accrue(entry, time.time())
+                elif entry.lease:
+                    self._leases.entered(entry.lease)  # so that this call's reply carries the storage until now
 
-    def charged(self, response: Response, share: Share) -> Response:
-        """With what its own cache has cost so far, and the last seconds of caches that have no calls left."""
-        with self._owing:
-            due = [cut for cut in self._owed if cut == share.context or cut not in self._entries]
-            return with_cache_charges(response, _total([self._owed.pop(cut) for cut in due]))
-
-    def release_all(self) -> Usage:
-        """Returns the charges that no response will carry."""
-        self.begin(Round())
-        with self._owing:
-            owed, self._owed = self._owed, {}
-        return _total(list(owed.values()))
+    def due(self, share: Share) -> list[str]:
+        """The names of this share's caches, and of those that have no calls left."""
+        retired, self._retired = self._retired, []
+        return retired + (self._entries[share.context].names if share.context else [])
 
     def close(self) -> None:
         self._closed.set()
-        self.release_all()
+        self.begin(Round())
 
     def _release_for_good(self, entries: list[_Entry]) -> None:
         deadline = time.monotonic() + _CLOSING
         for entry in entries:
             entry.released = True
+            self._retired += entry.names
         for entry in sorted(entries, key=lambda entry: entry.lock.locked()):
             # A cache that is being made this moment is worth a short wait, so that it can be deleted too.
             if entry.lock.acquire(timeout=max(deadline - time.monotonic(), 0.01)):
@@ -144,11 +244,10 @@ class ContextCaches:
             entry.setbacks = _MOST_SETBACKS if final else entry.setbacks + 1
             if entry.setbacks < _MOST_SETBACKS or (fault.delay and not final):
                 raise
-            self._owe(entry, fault.usage or Usage())
             self._without(fault)
             return
-        entry.billed_until, entry.used = entry.lease.start, False
-        self._owe(entry, Usage(cache_created=entry.lease.tokens))
+        entry.used = False
+        entry.names.append(entry.lease.name)
         if entry.released:
             self._release(entry)
             raise Cancelled
@@ -163,18 +262,8 @@ class ContextCaches:
 
     def _release(self, entry: _Entry) -> None:
         if entry.lease:
-            entry.lease = self._leases.close(entry.lease)
-            self._accrue(entry, entry.lease.end)
+            self._leases.close(entry.lease)
             entry.lease = None
-
-    def _accrue(self, entry: _Entry, until: float) -> None:
-        if entry.lease:
-            self._owe(entry, Usage(storage_hours=entry.lease.token_hours(entry.billed_until, until)))
-            entry.billed_until = until
-
-    def _owe(self, entry: _Entry, usage: Usage) -> None:
-        with self._owing:
-            self._owed[entry.cut] = _total([self._owed.get(entry.cut, Usage()), usage])
 
     def _keep_alive(self) -> None:
         while not self._closed.wait(_TICK):
@@ -186,6 +275,33 @@ class ContextCaches:
                             entry.lease = self._leases.renew(lease, LIFETIME)
 
 
-def _total(charges: list[Usage]) -> Usage:
-    created, hours = sum(usage.cache_created for usage in charges), sum(usage.storage_hours for usage in charges)
-    return Usage(cache_created=created, storage_hours=float(hours))
+class GeminiBatchCaches(BatchCaches):
+    """They outlive the process with their job, and are renewed only while one waits for it."""
+
+    def __init__(self, leases: Leases, retrier: Retrier, without: Callable[[object], None]) -> None:
+        self._leases, self._retrier, self._without = leases, retrier, without
+
+    def worst(self, share: Share) -> float | None:
+        return self._leases.worst(share.context.size, _BATCH_LIFETIME) if share.context else None
+
+    def make(self, group: Sequence[Job], share: Share) -> BatchCache | None:
+        if not share.context:
+            return None
+        try:
+            lease = self._retrier.call(partial(self._leases.make, group[0], share, _BATCH_LIFETIME))
+        except Unaffordable:
+            return None
+        except Fault as fault:
+            if fault.kind is Kind.UNREACHABLE:
+                raise
+            self._without(fault)
+            return None
+        return BatchCache(lease.name, [job.key for job in group], lease, lease.start + share.hours * 3600)
+
+    def tend(self, cache: BatchCache) -> BatchCache:
+        if not cache.lease.due or cache.latest - cache.lease.end < 60:
+            return cache
+        return replace(cache, lease=self._leases.renew(cache.lease, min(_BATCH_LIFETIME, cache.latest - time.time())))
+
+    def end(self, cache: BatchCache) -> BatchCache:
+        return replace(cache, lease=self._leases.close(cache.lease))

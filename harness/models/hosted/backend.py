@@ -12,10 +12,9 @@ from egoqa.harness.core.chat import Phase, Request, Response, say
 from egoqa.harness.models.base import Backend, Context, Job, Result
 from egoqa.harness.models.hosted.batch.jobs import Batches
 from egoqa.harness.models.hosted.batch.service import BatchService
-from egoqa.harness.models.hosted.charges import Charges
 from egoqa.harness.models.hosted.content import Encoder
 from egoqa.harness.models.hosted.faults import Fault, Kind
-from egoqa.harness.models.hosted.meter import Meter, Unaffordable
+from egoqa.harness.models.hosted.meter import Meter
 from egoqa.harness.models.hosted.pool import CallPool, CallQueue
 from egoqa.harness.models.hosted.provider import Hosted
 from egoqa.harness.models.hosted.request_size import RequestSize, first_frame
@@ -23,6 +22,7 @@ from egoqa.harness.models.hosted.retry import Retrier
 from egoqa.harness.models.hosted.secrets import Scrubber
 from egoqa.harness.models.hosted.sharing import Round, Share
 from egoqa.harness.models.same_weights import keep_revision_private
+from egoqa.harness.money.spending import Unaffordable
 
 Send = Callable[[], Response]
 
@@ -37,9 +37,7 @@ class HostedBackend(Backend):
         keep_revision_private(provider, context)
         self.scrubber = Scrubber((key, *provider.endpoint.secrets))
         self.retrier = Retrier(self.spec.rpm, context.notify)
-        documented = provider.at_vendor and bool(provider.facts.context)
-        self.meter = Meter(context.budget, context.prices, str(self.spec), documented)
-        self.charges = Charges(str(self.spec), context)
+        self.meter = Meter(provider, context)
         self.planner = provider.planner(context.prices)
         self.encoder = Encoder(provider, self._uploaded, context.frames)
         self.round = Round()
@@ -58,19 +56,16 @@ class HostedBackend(Backend):
 
     def complete(self, jobs: Sequence[Job]) -> Generator[list[Result], None, None]:
         self.retrier.renew()
-        self.meter.begin_round()
         try:
-            if self.meter.limited:
+            if self.context.spending.firm:
                 self.meter.price()
                 self._measure(jobs)
             if service := self.batch_service():
-                batches = Batches(
-                    service, self.provider, self.context, self.retrier, self.meter, self.charges, self.scrubber
-                )
+                batches = Batches(service, self.provider, self.context, self.retrier, self.meter, self.scrubber)
                 jobs = yield from batches.run(jobs)
             yield from self.call_all(jobs, self.planner.plan(jobs))
         finally:
-            self.charges.settle()
+            self.meter.end_round()
 
     def call_all(self, jobs: Sequence[Job], plan: Round) -> Generator[list[Result], None, None]:
         self.round, workers = plan, self.spec.concurrency
@@ -83,7 +78,12 @@ class HostedBackend(Backend):
 
     def finish(self, job: Job, response: Response) -> Response:
         """Called for one response at a time, in the order in which they are stored."""
-        return self.charges.added(job, response, self.round.shares[job.key])
+        share = self.round.shares[job.key]
+        return self.meter.with_payer(job, self.meter.charged(job, response, self.caches_due(share)), share)
+
+    def caches_due(self, share: Share) -> list[str]:
+        """The names of the context caches whose charges the next reply with this share is to carry."""
+        return []
 
     def call(self, job: Job) -> Response:
         share = self.round.shares.get(job.key, Share())
@@ -101,7 +101,6 @@ class HostedBackend(Backend):
             try:
                 return attempt(timeout)
             except Fault as fault:
-                self.charges.failed(job, fault)
                 if fault.status == 504:  # Gemini takes our timeout as its own deadline
                     timeout *= 2
                 if fault.bad_key and not self.provider.key_names():
@@ -113,15 +112,13 @@ class HostedBackend(Backend):
 
     def paid(self, job: Job, prepare: Callable[[], Send], counting: bool = False) -> Response:
         """Send within the budget and the pace. A call that is only for `counting` says nothing of replies' lengths."""
-        size = self.provider.size(job.request)
-        with self.meter.hold(size, self.provider.output_limit(job.request.decoding)) as bill:
+        with self.meter.hold(job, demand := self.meter.demand(job)):
             send = prepare()
             self.retrier.wait_turn()
             # Dated when it was sent, so that it costs what was reserved even if prices change at midnight.
             date, start = datetime.now(UTC).isoformat(timespec="seconds"), time.monotonic()
             response = replace(send(), date=date)
-            self.meter.learn(size, response.usage, answered=not counting)
-            bill.dollars = self.meter.cost(response.usage, response.batch, date[:10])
+            self.meter.bill(job, demand, response, answered=not counting)
         return replace(response, latency=round(time.monotonic() - start, 3))
 
     def count(self, job: Job, request: Request) -> int:
@@ -144,14 +141,10 @@ class HostedBackend(Backend):
                     return Response("", fault.usage)
                 raise
 
-        response = self.retried(probe, attempt)
-        self.charges.extra(job, response.usage)
-        return response.usage.input
+        return self.retried(probe, attempt).usage.input
 
     def _measure(self, jobs: Sequence[Job]) -> None:
         """Where a first call might not fit the budget if frames cost far more than we think, one frame goes ahead."""
-        if self.meter.documented:
-            return
         largest: dict[int, tuple[RequestSize, Job]] = {}
         for job in jobs:
             size = self.provider.size(job.request)

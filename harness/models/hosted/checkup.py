@@ -3,7 +3,6 @@
 import random
 import re
 import tempfile
-from collections.abc import Callable
 from contextlib import closing
 from hashlib import sha256
 from pathlib import Path
@@ -16,8 +15,8 @@ from egoqa.errors import EgoqaError
 from egoqa.harness.core.chat import Decoding, Image, Phase, Request, Response, say
 from egoqa.harness.models.base import Context, Failure, Job
 from egoqa.harness.models.hosted.provider import Hosted
-from egoqa.harness.money.budget import Budget
 from egoqa.harness.money.prices import PriceBook
+from egoqa.harness.money.spending import Spending
 
 _COLOURS = ("red", "green", "blue", "yellow")
 _QUESTION = "What colour is the first image, and what colour is the second?"
@@ -25,14 +24,14 @@ _ENDINGS = (" Name both colours.", " Name the two colours.")  # the second call 
 _MOST_TOKENS = 2048
 
 
-def check_up(provider: Hosted, prices: PriceBook, budget: Budget, notify: Callable[[str], None]) -> Json:
+def check_up(provider: Hosted, prices: PriceBook, spending: Spending) -> Json:
     """The replies go into no cache of ours, so each check is a new one."""
     colours, billed = random.sample(_COLOURS, 2), list[Response]()
     with tempfile.TemporaryDirectory(prefix="egoqa-") as folder, Store(folder) as store:
         jobs = _jobs(provider, [_image(colour, Path(folder)) for colour in colours])
         for job in jobs:
             provider.check(job)
-        context = Context(provider.named_identity(), store, budget, notify, prices, billed.append)
+        context = Context(provider.named_identity(), store, spending, spending.watcher.note, prices, billed.append)
         with closing(provider.open(context)) as backend:
             replies = [reply for results in backend.complete(jobs) for _, reply in results]
     if failure := next((reply for reply in replies if isinstance(reply, Failure)), None):

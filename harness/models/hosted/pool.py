@@ -14,12 +14,10 @@ from egoqa.harness.core.chat import Response
 from egoqa.harness.core.plural import counted
 from egoqa.harness.models.base import Context, Failure, Job, Result
 from egoqa.harness.models.hosted.faults import Fault, Kind
-from egoqa.harness.models.hosted.meter import Unaffordable
 from egoqa.harness.models.hosted.retry import Cancelled
 from egoqa.harness.models.hosted.secrets import Scrubber
 from egoqa.harness.models.hosted.sharing import Cut, Round
-from egoqa.harness.money.budget import Budget
-from egoqa.harness.money.spending import GO_ON
+from egoqa.harness.money.spending import GO_ON, Spending, Unaffordable
 
 RESUME = "Finished calls are kept, and the same command resumes the run."
 BYTES_IN_FLIGHT = 96 << 20  # the SDKs hold several copies of each request
@@ -84,14 +82,14 @@ def stopped(model: object, cause: str) -> Stopped:
     return Stopped(f"{model}: {cause.rstrip('.')}. {RESUME}")
 
 
-def over_budget(budget: Budget, left: int, cheapest: float) -> Stopped:
-    if not budget.firm:
+def over_budget(spending: Spending, left: int, cheapest: float) -> Stopped:
+    if not spending.firm:
         return Stopped(
-            f"${budget.spent:,.2f} is spent, and the {counted(left, 'call')} left would cost more than remains of the "
-            f"${budget.limit:,.2f} that this command may spend. {RESUME} {GO_ON} or --budget USD"
+            f"${spending.spent:,.2f} is spent, and the {counted(left, 'call')} left would cost more than remains "
+            f"of the ${spending.limit:,.2f} that this command may spend. {RESUME} {GO_ON} or --budget USD"
         )
     return Stopped(
-        f"the budget of ${budget.limit:g} is reached: up to ${budget.spent:.4f} is spent, and the cheapest of the "
+        f"the budget of ${spending.limit:g} is reached: up to ${spending.spent:.4f} is spent, and the cheapest of the "
         f"{counted(left, 'call')} left could cost ${cheapest:.4f} (for answers, --max-tokens lowers that). "
         f"{RESUME} Each invocation has its own --budget."
     )
@@ -123,7 +121,7 @@ class CallPool:
         if self._error:
             raise self._error
         if self._unaffordable:
-            raise over_budget(self._context.budget, len(self._unaffordable), min(self._unaffordable))
+            raise over_budget(self._context.spending, len(self._unaffordable), min(self._unaffordable))
 
     def _run(self, schedule: CallQueue, workers: int, finish: Finish) -> Generator[list[Result], None, None]:
         running = weight = 0

@@ -13,6 +13,32 @@ _QUEUE_SECONDS = 7 * 86400  # an account's limit grows with its tier, so it is f
 
 
 @dataclass(frozen=True)
+class Lease:
+    """A context cache at the service. Times are seconds since the epoch, by our clock."""
+
+    name: str
+    tokens: int
+    start: float
+    end: float  # when it expires, or was deleted
+    seconds: float  # the lifetime that the service granted
+    closed: bool = False
+
+    @property
+    def due(self) -> bool:
+        return not self.closed and 0 < self.end - time.time() < self.seconds / 2
+
+
+@dataclass(frozen=True)
+class BatchCache:
+    """A context cache that some of a job's rows refer to."""
+
+    name: str
+    keys: list[str]  # of those rows
+    lease: Lease
+    latest: float  # keeping it beyond this time would not pay
+
+
+@dataclass(frozen=True)
 class Ticket:
     token: str  # ours, and noted before the job is submitted, so that a job whose name was never noted is found
     keys: list[str]
@@ -20,7 +46,7 @@ class Ticket:
     worst: float  # dollars held for it
     file: str
     name: str | None = None  # the service's
-    caches: list[Json] = field(default_factory=list)
+    caches: list[BatchCache] = field(default_factory=list)
     missed: bool = False  # the service did not know the job last time
 
 

@@ -60,7 +60,7 @@ class OpenAIBackend(HostedBackend):
         """The largest prompt goes first: if it arrives whole, so do the others, and if not, the run stops early."""
         sizes = {job.key: self.provider.size(job.request) for job in jobs} if self._guard else {}
         # Under a budget, a call that does not fit must not keep smaller ones waiting.
-        if any(size.images >= _MANY_FRAMES for size in sizes.values()) and not self.meter.limited:
+        if any(size.images >= _MANY_FRAMES for size in sizes.values()) and not self.context.spending.firm:
             largest = max(jobs, key=lambda job: sizes[job.key].tokens)
             yield from super().call_all([largest], plan)
             jobs = [job for job in jobs if job is not largest]
@@ -69,12 +69,8 @@ class OpenAIBackend(HostedBackend):
     def call(self, job: Job) -> Response:
         response = super().call(job)
         if self._guard:
-            try:
-                size = self.provider.size(job.request)
-                self._guard.check(job.request, size, response.usage.input, partial(self.count, job))
-            except BaseException:
-                self.charges.extra(job, response.usage)
-                raise
+            size = self.provider.size(job.request)
+            self._guard.check(job.request, size, response.usage.input, partial(self.count, job))
         return response
 
     def batch_service(self) -> BatchService | None:

@@ -5,7 +5,8 @@ import math
 import tempfile
 import time
 import uuid
-from collections.abc import Callable, Generator, Sequence
+from collections import defaultdict
+from collections.abc import Generator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -13,13 +14,11 @@ from typing import TypeVar
 
 from egoqa.cache.keys import Json
 from egoqa.errors import EgoqaError
-from egoqa.harness.core.chat import Response
+from egoqa.harness.core.chat import Decoding, Response
 from egoqa.harness.core.plural import counted
-from egoqa.harness.models.base import Context, Job, Result
-from egoqa.harness.models.hosted.batch import plan as batch_plan
-from egoqa.harness.models.hosted.batch.results import BatchResults, Outcomes, RefusedBehindCache, payer
+from egoqa.harness.models.base import Context, Failure, Job, Result
+from egoqa.harness.models.hosted.batch.plan import parcels_of
 from egoqa.harness.models.hosted.batch.service import BatchService, Status
-from egoqa.harness.models.hosted.charges import Charges
 from egoqa.harness.models.hosted.faults import Fault, Kind
 from egoqa.harness.models.hosted.meter import Meter
 from egoqa.harness.models.hosted.pool import over_budget, stopped
@@ -27,10 +26,11 @@ from egoqa.harness.models.hosted.provider import Hosted
 from egoqa.harness.models.hosted.retry import Retrier
 from egoqa.harness.models.hosted.secrets import Scrubber
 from egoqa.harness.models.hosted.sharing import Round
-from egoqa.harness.models.hosted.tickets import Ticket, Tickets
+from egoqa.harness.models.hosted.tickets import BatchCache, Ticket, Tickets
 
 T = TypeVar("T")
 Results = Generator[list[Result], None, T]
+Outcomes = dict[str, Response | Failure]
 
 FIRST_POLL = 0.5
 LONGEST_POLL = 60.0
@@ -38,6 +38,10 @@ LONGEST_POLL = 60.0
 
 class _QueueFull(Exception):
     """The service rejected a job, because the account may not queue so many tokens."""
+
+
+class _RefusedBehindCache(Failure):
+    """A row that the service may take without its context cache."""
 
 
 class Batches:
@@ -48,13 +52,11 @@ class Batches:
         context: Context,
         retrier: Retrier,
         meter: Meter,
-        charges: Charges,
         scrubber: Scrubber,
     ) -> None:
         self._service, self._provider, self._context = service, provider, context
-        self._retrier, self._meter, self._charges, self._scrubber = retrier, meter, charges, scrubber
+        self._retrier, self._meter, self._scrubber = retrier, meter, scrubber
         self._tickets = Tickets(context.store, context.identity)
-        self._results = BatchResults(service, provider, retrier, meter, charges, scrubber, self._shared)
         self._wanted: dict[str, Job] = {}
         self._open: dict[str, Ticket] = {}
         self._uncached: set[str] = set()  # the keys of rows that go without a context cache
@@ -74,12 +76,14 @@ class Batches:
                 cause += ". If this server has no batch jobs, leave out --batch"
             raise stopped(self._provider.spec, cause) from None
         finally:
+            for cache in (cache for ticket in self._tickets.all() for cache in ticket.caches):
+                self._meter.spending.defer(cache.name)  # it is billed with its job, to whoever collects that
             if self._open:
                 names = ", ".join(str(ticket.name) for ticket in self._open.values())
                 self._context.notify(f"Batch {names} is left at the service. The same command collects it.")
         if left := [job for job in self._wanted.values() if self._provider.batched(job)]:
-            cheapest = min(batch_plan.held(job, self._provider, self._meter) for job in left)
-            raise over_budget(self._meter.budget, len(left), cheapest)
+            cheapest = min(map(self._held, left))
+            raise over_budget(self._meter.spending, len(left), cheapest)
         return list(self._wanted.values())
 
     def _start(self) -> bool:
@@ -105,10 +109,10 @@ class Batches:
         new = [job for job in self._wanted.values() if job.key not in taken and self._provider.batched(job)]
         queue = self._tickets.queue_limit() or math.inf
         largest = min(queue, self._provider.facts.batch_tokens or math.inf)
-        parcels = batch_plan.plan(new, self._shared(new), self._service, self._provider, self._meter, largest)
+        parcels = parcels_of(new, self._shared(new), self._service, self._meter, largest)
         if parcels and (later := len(new) - sum(len(parcel.jobs) for parcel in parcels)):
-            budget = self._meter.budget
-            why = "To hold the budget" if budget.firm else f"To stay within ${budget.limit:,.2f} without --yes"
+            spending = self._meter.spending
+            why = "To hold the budget" if spending.firm else f"To stay within ${spending.limit:,.2f} without --yes"
             self._context.notify(f"{why}, a later batch takes {counted(later, 'call')}.")
         for parcel in parcels:
             if self._open and self._queued() + parcel.tokens > queue:
@@ -128,7 +132,7 @@ class Batches:
 
     def _rejected(self, ticket: Ticket, cause: str) -> None:
         """Note a lower limit, which later commands keep to as well. The ticket's rows are free to be sent again."""
-        self._clear(ticket, unanswered=True)
+        self._clear(ticket)
         ahead = self._ahead.get(ticket.token, 0)
         if not ahead and len(ticket.keys) == 1:
             self._tickets.set_queue_limit(None)  # others' jobs fill it now, which says nothing about later
@@ -143,8 +147,8 @@ class Batches:
 
     def _adopt(self, ticket: Ticket) -> None:
         if ticket.name is None:
-            if (name := self._ask(lambda: self._find(ticket))) is None:
-                self._clear(ticket, unanswered=True)
+            if (name := self._retrier.call(lambda: self._find(ticket))) is None:
+                self._clear(ticket)
                 return
             ticket = self._tickets.put(replace(ticket, name=name))
         jobs = [self._wanted[key] for key in ticket.keys if key in self._wanted]
@@ -154,29 +158,35 @@ class Batches:
         )
 
     def _hold(self, ticket: Ticket, jobs: Sequence[Job]) -> None:
-        worst = sum(batch_plan.held(job, self._provider, self._meter) for job in jobs)
-        self._meter.budget.charge(worst)
-        self._open[ticket.token] = replace(ticket, worst=worst)
+        self._open[ticket.token] = ticket = replace(ticket, worst=sum(map(self._held, jobs)))
+        self._meter.restate(ticket.token, ticket.worst)
+
+    def _held(self, job: Job) -> float:
+        return self._meter.held(self._meter.demand(job, batch=True))
+
+    def _release(self, ticket: Ticket) -> None:
+        self._meter.restate(self._open.pop(ticket.token).token, 0.0)
 
     def _submit(self, jobs: list[Job]) -> None:
         token, shared = f"egoqa-{uuid.uuid4().hex}", self._shared(jobs)
         self._ahead[token] = self._queued()
-        caches: list[Json] = []
+        caches: list[BatchCache] = []
         try:
             for group in shared.by_prefix(jobs):
                 if cache := self._service.caches.make(group, shared.shares[group[0].key]):
                     caches.append(cache)
-            names = {key: cache["name"] for cache in caches for key in cache["keys"]}
+            names = {key: cache.name for cache in caches for key in cache.keys}
             file, jobs = self._upload(self._affordable(jobs), shared, names, token)
             date = datetime.now(UTC).isoformat(timespec="seconds")
             ticket = Ticket(token, [job.key for job in jobs], date, 0.0, file, caches=caches)
             if jobs:
                 self._tickets.put(ticket)
         except BaseException:
-            self._end(caches, unanswered=True)
+            for cache in caches:
+                self._service.caches.end(cache)
             raise
         if not jobs:
-            self._clear(ticket, unanswered=True)
+            self._clear(ticket)
             return
         ticket = self._tickets.put(replace(ticket, name=self._create(ticket)))
         self._hold(ticket, jobs)
@@ -188,9 +198,9 @@ class Batches:
         """Making a cache shows how the server counts, which can raise the worst case since the plan was made."""
         kept, held = [], 0.0
         for job in jobs:
-            if batch_plan.fits(job, self._provider, self._meter, held):
+            if self._meter.affords(self._meter.demand(job, batch=True), held):
                 kept.append(job)
-                held += batch_plan.held(job, self._provider, self._meter)
+                held += self._held(job)
         return kept
 
     def _upload(self, jobs: list[Job], shared: Round, caches: dict[str, str], token: str) -> tuple[str, list[Job]]:
@@ -212,7 +222,7 @@ class Batches:
                     file.seek(0)
                     return self._service.upload(file, token)
 
-                return self._ask(upload), written
+                return self._retrier.call(upload), written
         except OSError as error:
             raise EgoqaError(f"{folder}: cannot write the batch file: {error.strerror or error}") from None
 
@@ -234,10 +244,10 @@ class Batches:
                 raise
 
         try:
-            return self._ask(create)
+            return self._retrier.call(create)
         except Fault:
             if not unsure:
-                self._clear(ticket, unanswered=True)
+                self._clear(ticket)
             raise
 
     def _wait(self) -> Results[None]:
@@ -253,7 +263,7 @@ class Batches:
                 if current != ticket:
                     ticket = self._open[ticket.token] = self._tickets.put(current)
                 if status.queue_full:
-                    self._meter.budget.charge(-self._open.pop(ticket.token).worst)
+                    self._release(ticket)
                     self._rejected(ticket, self._scrubber.message(status.text))
                 elif status.done:
                     yield from self._collect(ticket, status)
@@ -264,7 +274,7 @@ class Batches:
 
     def _status(self, ticket: Ticket) -> Status:
         try:
-            return self._ask(lambda: self._service.status(str(ticket.name)))
+            return self._retrier.call(lambda: self._service.status(str(ticket.name)))
         except Fault as fault:
             if fault.status not in (403, 404):
                 raise
@@ -276,42 +286,88 @@ class Batches:
         raise stopped(self._provider.spec, f"the service does not know batch {ticket.name}. {advice}")
 
     def _collect(self, ticket: Ticket, status: Status) -> Results[None]:
-        outcomes = self._results.outcomes(ticket, status, self._wanted)
+        outcomes = self._outcomes(ticket, status)
         again = self._refused_behind_caches(ticket, outcomes)
         jobs = [self._wanted.pop(key) for key in ticket.keys if key in self._wanted and key not in again]
-        yield self._results.billed(ticket, jobs, outcomes)
-        del self._open[ticket.token]
+        self._release(ticket)
+        yield self._billed(ticket, jobs, outcomes)
         # A run of fewer questions leaves the other answers for a later one.
         taken = {job.key for job in jobs}
         answered = (key for key, outcome in outcomes.items() if isinstance(outcome, Response) and key not in taken)
         if left := [key for key in answered if self._context.store.get(key) is None]:
-            caches = [cache for cache in ticket.caches if payer(cache, outcomes) in left]
+            caches = [cache for cache in ticket.caches if _payer(cache, outcomes) in left]
             self._tickets.put(replace(ticket, keys=left, caches=caches))
         else:
-            self._clear(ticket, unanswered=not any(isinstance(one, Response) for one in outcomes.values()))
+            self._clear(ticket)
+
+    def _outcomes(self, ticket: Ticket, status: Status) -> Outcomes:
+        """Of every row, also those that this command does not want."""
+        rows = {key: row for file in status.files for key, row in self._download(file).items()}
+        lacking = Failure(self._scrubber.message(f"batch {ticket.name} has no result for this call ({status.text})"))
+        return {
+            key: self._read(rows[key], self._wanted.get(key), ticket) if key in rows else lacking for key in ticket.keys
+        }
+
+    def _download(self, file: str) -> dict[str, Json]:
+        try:
+            return self._retrier.call(lambda: dict(self._service.download(file)))
+        except Fault as fault:
+            if fault.status != 404:
+                raise
+            return {}  # the services keep results for some weeks only
+
+    def _read(self, row: Json, job: Job | None, ticket: Ticket) -> Response | Failure:
+        try:
+            response = self._service.read(row, job.request.decoding if job else Decoding())
+        except Fault as fault:
+            if fault.usage and job:
+                self._bill(job, Response("", fault.usage, batch=True), answered=False)
+            if fault.invalid and job and any(job.key in cache.keys for cache in ticket.caches):
+                return _RefusedBehindCache(self._scrubber.message(fault))
+            lost = "; run again and let it wait, or use --no-context-cache" if fault.kind is Kind.CACHE_GONE else ""
+            return Failure(f"batch {ticket.name}: {self._scrubber.message(fault)}{lost}")
+        response = replace(response, batch=True, date=ticket.date)
+        if job:
+            self._bill(job, response, answered=True)
+        return self._scrubber.response(response)
+
+    def _bill(self, job: Job, response: Response, answered: bool) -> None:
+        self._meter.bill(job, self._meter.demand(job, batch=True), response, answered)
+
+    def _billed(self, ticket: Ticket, jobs: Sequence[Job], outcomes: Outcomes) -> list[Result]:
+        """The jobs' results, each reply with the charges that it carries."""
+        caches, shares = defaultdict(list), self._shared(jobs).shares
+        for cache in ticket.caches:
+            caches[_payer(cache, outcomes)].append(cache.name)
+        replies = [
+            (job, self._meter.charged(job, reply, caches[job.key]))
+            for job in jobs
+            if isinstance(reply := outcomes[job.key], Response)
+        ]
+        # Rows run in any order, so a prefix's first call is the one that paid for it.
+        replies.sort(key=lambda pair: (-pair[1].usage.cache_created - pair[1].usage.cache_write, pair[1].usage.cached))
+        final = outcomes | {job.key: self._meter.with_payer(job, reply, shares[job.key]) for job, reply in replies}
+        return [(job, final[job.key]) for job in jobs]
 
     def _refused_behind_caches(self, ticket: Ticket, outcomes: Outcomes) -> set[str]:
         """The rows to submit again without a cache. If no cache was of any use, later jobs get none either."""
-        refused = {key: outcome for key, outcome in outcomes.items() if isinstance(outcome, RefusedBehindCache)}
+        refused = {key: outcome for key, outcome in outcomes.items() if isinstance(outcome, _RefusedBehindCache)}
         if refused:
-            used = any(isinstance(outcomes.get(key), Response) for cache in ticket.caches for key in cache["keys"])
+            used = any(isinstance(outcomes.get(key), Response) for cache in ticket.caches for key in cache.keys)
             self._uncached.update(refused if used else self._wanted)
             cause = next(iter(refused.values())).message
             self._context.notify(f"Submitting {counted(len(refused), 'call')} again without a context cache: {cause}")
         return set(refused)
 
-    def _end(self, caches: list[Json], unanswered: bool) -> None:
-        """`unanswered` caches have no reply to carry their charges."""
-        for cache in map(self._service.caches.end, caches):
-            if unanswered:
-                self._charges.unanswered(self._service.caches.usage(cache))
-
-    def _clear(self, ticket: Ticket, unanswered: bool) -> None:
-        self._end(ticket.caches, unanswered)
+    def _clear(self, ticket: Ticket) -> None:
+        for cache in ticket.caches:
+            self._service.caches.end(cache)
         self._tickets.drop(ticket)
         if ticket.file:
             with suppress(Fault):  # it costs nothing, and expires by itself
                 self._service.discard(ticket.file)
 
-    def _ask(self, attempt: Callable[[], T]) -> T:
-        return self._retrier.call(attempt)
+
+def _payer(cache: BatchCache, outcomes: Outcomes) -> str | None:
+    """The row that carries a cache's charges: its first answer, else the job's first."""
+    return next((key for key in (*cache.keys, *outcomes) if isinstance(outcomes.get(key), Response)), None)

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from egoqa.harness.models.base import Job
 from egoqa.harness.models.hosted.batch.service import BatchService
 from egoqa.harness.models.hosted.meter import Meter
-from egoqa.harness.models.hosted.provider import Hosted
 from egoqa.harness.models.hosted.sharing import Round
 
 _AMPLE = 4  # with this many times the worst case to spare, a server's own count needs no trial
@@ -19,41 +18,35 @@ class Parcel:
     tokens: int = 0
 
 
-def held(job: Job, provider: Hosted, meter: Meter) -> float:
-    return meter.held(provider.size(job.request), provider.output_limit(job.request.decoding), batch=True)
-
-
-def fits(job: Job, provider: Hosted, meter: Meter, before: float) -> bool:
-    return meter.affords(provider.size(job.request), provider.output_limit(job.request.decoding), before)
-
-
-def plan(
-    jobs: Sequence[Job], shared: Round, service: BatchService, provider: Hosted, meter: Meter, most_tokens: float
+def parcels_of(
+    jobs: Sequence[Job], shared: Round, service: BatchService, meter: Meter, most_tokens: float
 ) -> list[Parcel]:
     """What the budget allows now. The rest must wait until these have cost less than they hold."""
-    unmeasured = [job for job in jobs if not meter.measured(provider.size(job.request))]
-    if unmeasured and not meter.budget.fits(_AMPLE * sum(held(job, provider, meter) for job in jobs)):
-        trial = min(unmeasured, key=lambda job: held(job, provider, meter))
-        if meter.budget.fits(held(trial, provider, meter)):
+    rows = {job.key: meter.demand(job, batch=True) for job in jobs}
+    held = {key: meter.held(row) for key, row in rows.items()}
+    unmeasured = [job for job in jobs if not meter.measured(rows[job.key].size)]
+    if unmeasured and not meter.spending.fits(_AMPLE * sum(held.values())):
+        trial = min(unmeasured, key=lambda job: held[job.key])
+        if meter.spending.fits(held[trial.key]):
             return [Parcel([trial])]
-        jobs = [job for job in jobs if meter.measured(provider.size(job.request))]
+        jobs = [job for job in jobs if meter.measured(rows[job.key].size)]
     parcels, total = [Parcel()], 0.0
     for group in shared.by_prefix(jobs):
         share = shared.shares[group[0].key]
         cache = service.caches.worst(share)
-        if cache is not None and not meter.budget.fits(total + cache + held(group[0], provider, meter)):
+        if cache is not None and not meter.spending.fits(total + cache + held[group[0].key]):
             cache = None
         total += cache or 0.0
         spared = share.context.size.bytes if share.context and cache is not None else 0
         # A prefix whose calls are in two jobs is paid for twice.
-        together = sum(provider.size(job.request).tokens for job in group)
+        together = sum(rows[job.key].size.tokens for job in group)
         if share.longest and together <= most_tokens < parcels[-1].tokens + together:
             parcels.append(Parcel())
         for job in group:
-            if not fits(job, provider, meter, total):
+            if not meter.affords(rows[job.key], total):
                 continue
-            total += held(job, provider, meter)
-            size, last = provider.size(job.request), parcels[-1]
+            total += held[job.key]
+            size, last = rows[job.key].size, parcels[-1]
             too_heavy = last.bytes + size.bytes - spared > service.file_bytes
             if too_heavy or len(last.jobs) >= service.file_rows or last.tokens + size.tokens > most_tokens:
                 parcels.append(last := Parcel())

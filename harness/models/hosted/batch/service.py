@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import IO
 
 from egoqa.cache.keys import Json
-from egoqa.harness.core.chat import Decoding, Response, Usage
+from egoqa.harness.core.chat import Decoding, Response
 from egoqa.harness.models.base import Job
 from egoqa.harness.models.hosted.sharing import Share
-from egoqa.harness.models.hosted.tickets import Ticket
+from egoqa.harness.models.hosted.tickets import BatchCache, Ticket
 
 
 @dataclass(frozen=True)
@@ -21,24 +21,21 @@ class Status:
 
 
 class BatchCaches:
-    """Context caches that a job's rows refer to. Each is a JSON record in the job's note. By default, none."""
+    """Context caches that a job's rows refer to. By default, none."""
 
     def worst(self, share: Share) -> float | None:
         """The most that the cache of this share costs at first, or None if it has none."""
         return None
 
-    def make(self, group: Sequence[Job], share: Share) -> Json | None:
-        """For jobs of one prefix. The record has at least the cache's `name` and the `keys` of its rows."""
+    def make(self, group: Sequence[Job], share: Share) -> BatchCache | None:
+        """For jobs of one prefix."""
         return None
 
-    def tend(self, record: Json) -> Json:
-        return record
+    def tend(self, cache: BatchCache) -> BatchCache:
+        return cache
 
-    def end(self, record: Json) -> Json:
-        return record
-
-    def usage(self, record: Json) -> Usage:
-        return Usage()
+    def end(self, cache: BatchCache) -> BatchCache:
+        return cache
 
 
 class BatchService(ABC):

@@ -1,8 +1,7 @@
 import pytest
 
 from egoqa.harness.core.chat import say
-from egoqa.harness.models.gemini import batch as gemini_batch
-from egoqa.harness.models.hosted.tickets import Tickets
+from egoqa.harness.models.hosted.tickets import Lease, Tickets
 from egoqa.harness.models.openai.backend import OpenAIBatches
 from kit.caches import names_in
 from kit.servers import DROP, AnthropicServer, GeminiServer, OpenAIServer, error
@@ -195,7 +194,7 @@ def test_a_gemini_batch_uses_caches_where_they_pay_and_they_outlive_the_process(
 
 
 def test_a_batchs_caches_are_renewed_while_it_is_awaited(bench, monkeypatch):
-    monkeypatch.setattr(gemini_batch.Lease, "due", True)
+    monkeypatch.setattr(Lease, "due", True)
     with GeminiServer() as server:
         server.hold_batches = True
         bench.complete(

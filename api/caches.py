@@ -187,8 +187,9 @@ def _run_entries(folder: Path) -> list[Entry]:
         raise CacheError(f"{folder}: the call for {call.label} does not match its key")
     entries = {IMPRINTS.name(key): IMPRINTS.to_json(found) for key, found in header.imprints.items()}
     entries |= {CALL + key: entry(call.model, call.response.to_json()) for key, call in run.calls.items()}
+    marks = [mark for sample in run.samples if sample.id in header.trained_on for mark in sample.marks]
     for model in header.all_models:
-        if str(name := model.get("identity_note")).startswith(IDENTITIES.kind):
-            trained = [m for s in run.samples if s.id in model.get("trained_on", ()) for m in s.marks]
-            entries[str(name)] = IDENTITIES.to_json(KnownModel(model["identity"], trained))
+        if model.identity_note.startswith(IDENTITIES.kind):
+            known = KnownModel(model.identity, marks if model.identity == header.identity else [])
+            entries[model.identity_note] = IDENTITIES.to_json(known)
     return [Entry.of(name, value) for name, value in entries.items()]

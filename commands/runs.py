@@ -227,7 +227,7 @@ def _advice(summary: "Summary") -> str:
     if made.header.damaged:
         return f": {counted(len(made.header.damaged), 'question was', 'questions were')} skipped for damaged files"
     if (reader := made.header.reader) and any(record.error and record.trials for record in made.records):
-        return f"; the same command with --reader {reader['model']} asks for the missing readings"
+        return f"; the same command with --reader {reader.model} asks for the missing readings"
     if summary.overall.status["error"]:
         return "" if made.header.predictions_from else "; `egoqa run` with the same options asks again for failed calls"
     judges = [name for name, verdicts in summary.verdicts.items() if verdicts.status["error"]]

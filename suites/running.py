@@ -121,7 +121,7 @@ def _with_judges(run: Run, names: Sequence[str]) -> Run:
     """A run folder also keeps the judges of earlier commands, whose verdicts and costs are not the row's own."""
     if not names:
         return run
-    judges = [judge for name in names for judge in run.header.judges if judge["model"] == name]
+    judges = [judge for name in names for judge in run.header.judges if judge.model == name]
     records = [replace(r, verdicts={j: v for j, v in r.verdicts.items() if j in names}) for r in run.records]
     calls = {key: call for key, call in run.calls.items() if call.phase is not Phase.JUDGE or call.model in names}
     return replace(run, header=replace(run.header, judges=judges), records=records, calls=calls)

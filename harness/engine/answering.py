@@ -19,11 +19,11 @@ from egoqa.harness.methods.copies import find_copies
 from egoqa.harness.methods.frame_choice import choose_frames
 from egoqa.harness.methods.grouping import classify, make_groups, with_dialogue
 from egoqa.harness.models.base import Failure
-from egoqa.harness.models.ledger import Ledger, ModelRef
+from egoqa.harness.models.ledger import Ledger
 from egoqa.harness.prompting.orders import Order, as_shown, orders, shuffle_numbers, trial_label
 from egoqa.harness.prompting.prompter import Prompter
 from egoqa.harness.prompting.references import meanings
-from egoqa.harness.runs.record import Dialogue, Record, Run, unanswered
+from egoqa.harness.runs.record import Dialogue, ModelRef, Record, Run, unanswered
 from egoqa.harness.scoring.grading import grade
 from egoqa.harness.scoring.records import Attempt, scored
 
@@ -65,8 +65,7 @@ class AnswerPlan(Plan):
 
     @cached_property
     def models(self) -> dict[str | None, ModelRef]:
-        others = {model["model"]: ModelRef.of(model) for model in self.header.models}
-        return others | {None: ModelRef(self.prompts.settings.model, self.header.identity)}
+        return {None: self.header.candidate} | {model.model: model for model in self.header.models}
 
     def carry_out(self, ledger: Ledger, on_record: OnRecord = lambda record: None) -> Run:
         settings, damaged = self.prompts.settings, self.header.damaged

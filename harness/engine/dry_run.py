@@ -11,9 +11,9 @@ from egoqa.harness.engine.models_in_use import ModelsInUse
 from egoqa.harness.engine.plan import Plan
 from egoqa.harness.models.base import Job, Result
 from egoqa.harness.models.cached import CachedModel
-from egoqa.harness.models.ledger import Ledger, ModelRef, StandIn, failing
+from egoqa.harness.models.ledger import Ledger, StandIn, failing
 from egoqa.harness.money.prices import PriceBook
-from egoqa.harness.runs.record import Call, Run
+from egoqa.harness.runs.record import Call, ModelRef, Run
 
 _LETTER = "Final Answer: A"
 _TURN = "The frames show what decides this question, and they rule the other options out. " * 3 + _LETTER

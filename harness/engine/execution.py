@@ -15,10 +15,10 @@ from egoqa.harness.engine.provenance import module_digests
 from egoqa.harness.media.inventory import frameless
 from egoqa.harness.models.base import Failure, Job, Result
 from egoqa.harness.models.cached import CachedModel
-from egoqa.harness.models.ledger import Ledger, ModelRef, StandIn, failing
+from egoqa.harness.models.ledger import Ledger, StandIn, failing
 from egoqa.harness.money.spending import Charge
 from egoqa.harness.runs.reading import is_run, read_run
-from egoqa.harness.runs.record import Call, Imprint, Record, Run, Spent
+from egoqa.harness.runs.record import Call, Imprint, ModelRef, Record, Run, Spent
 from egoqa.harness.runs.writing import RunWriter, writing
 
 

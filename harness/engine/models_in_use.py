@@ -15,13 +15,13 @@ from egoqa.harness.core.settings import Settings
 from egoqa.harness.core.watcher import Watcher
 from egoqa.harness.models.base import Provider
 from egoqa.harness.models.cached import CachedModel, identity_note
-from egoqa.harness.models.ledger import Lookup, ModelRef
+from egoqa.harness.models.ledger import Lookup
 from egoqa.harness.models.released.v0_1_faults import is_fault, stored_reply
 from egoqa.harness.models.resolver import has_server, require_one_api, resolve
 from egoqa.harness.models.spec import ModelSpec
 from egoqa.harness.money.prices import Price, PriceBook, list_price, remembered_price
 from egoqa.harness.money.spending import Spending
-from egoqa.harness.runs.record import Header, Run
+from egoqa.harness.runs.record import Header, ModelRef, Run
 
 
 class ModelsInUse:
@@ -84,8 +84,8 @@ class ModelsInUse:
     def learn_identities(self, header: Header) -> None:
         """Take identities from a run folder, for --offline and for a cache that does not know them."""
         for model in header.all_models:
-            if not self.online or not IDENTITIES.get(self.store, model["identity_note"]):
-                self._from_run[model["identity_note"]] = model["identity"]
+            if not self.online or not IDENTITIES.get(self.store, model.identity_note):
+                self._from_run[model.identity_note] = model.identity
 
     def make_room_for(self, model: CachedModel) -> None:
         """A local judge needs the device that the answering model had. An embedding model is small enough to stay."""

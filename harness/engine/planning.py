@@ -1,20 +1,18 @@
 """From a task, a method and the user's settings to a plan."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
-from msgspec import convert
-
 from egoqa.cache.keys import Json, digest
 from egoqa.errors import EgoqaError, Unavailable
 from egoqa.harness.core.addresses import recorded_names
-from egoqa.harness.core.chat import Decoding, Image
+from egoqa.harness.core.chat import Image
 from egoqa.harness.core.files import user_path
 from egoqa.harness.core.sample import Sample
-from egoqa.harness.core.settings import Settings, changed_settings
+from egoqa.harness.core.settings import changed_settings
 from egoqa.harness.core.task import Task
 from egoqa.harness.data.splits import source_for
 from egoqa.harness.engine.answering import AnswerPlan
@@ -38,7 +36,7 @@ from egoqa.harness.models.cached import CachedModel
 from egoqa.harness.models.metrics import METRICS
 from egoqa.harness.models.resolver import provider_for
 from egoqa.harness.prompting.orders import order_remarks
-from egoqa.harness.prompting.prompter import Prompter, decoding_of
+from egoqa.harness.prompting.prompter import Prompter
 from egoqa.harness.runs.reading import read_run
 from egoqa.harness.runs.record import Header, Run
 
@@ -61,8 +59,8 @@ def plan_answers(task: Task, method: Method, models: ModelsInUse, question: Samp
         protocol = replace(protocol, templates=lender.header.templates)
     settings = resolved(task, provider, given, protocol, idle_settings(task, method, given))
     settings, overrides = for_method(method, settings), replaced_templates(protocol, given)
-    described = [_described(other, name) for other, name in zip(others, names.values(), strict=True)]
-    prompts = make_prompter(task, settings, overrides, described)
+    described = [replace(other.reference, model=name) for other, name in zip(others, names.values(), strict=True)]
+    prompts = Prompter(task, settings, overrides, {other.model: other.decoding for other in described})
     source = source_for(task, settings)
     samples, support, damaged = read_questions(method, prompts, source, models, question)
     if lender:
@@ -99,17 +97,13 @@ def plan_answers(task: Task, method: Method, models: ModelsInUse, question: Samp
     return replace(plan, header=replace(header, fingerprint=fingerprint(plan, header.settings, header.method_code)))
 
 
-def make_prompter(task: Task, settings: Settings, overrides: Mapping[str, str], others: Sequence[Json]) -> Prompter:
-    return Prompter(task, settings, overrides, {m["model"]: convert(m["decoding"], Decoding) for m in others})
-
-
 def with_graders(plan: P, models: ModelsInUse) -> P:
     """The plan with the text metrics that can be had, and the judges and reader asked for, beside any that it has."""
     task, header, asked = plan.prompts.task, plan.header, models.settings.judge
     if reader := models.settings.reader:
         if task.open_ended:
             raise EgoqaError(f"--reader says which option a reply chose, and {task.name} has no options")
-        plan = replace(plan, header=replace(header, reader=_described(models.helpers([reader])[0])))
+        plan = replace(plan, header=replace(header, reader=models.helpers([reader])[0].reference))
     if asked and not task.open_ended:
         raise EgoqaError(f"--judge grades open answers, and {task.name} is multiple-choice")
     if not task.open_ended or all(sample.answer is None for sample in plan.samples):
@@ -123,9 +117,9 @@ def with_graders(plan: P, models: ModelsInUse) -> P:
             metrics |= {name: scorer.identity} if scorer.identified else {}
         except Unavailable as error:
             models.watcher.note(f"metric/{name} is not measured: {error}")
-    judges = {judge["model"]: judge for judge in header.judges}
+    judges = {judge.model: judge for judge in header.judges}
     for model in models.helpers(asked):
-        if judges.setdefault(model.name, _described(model))["identity"] != model.identity:
+        if judges.setdefault(model.name, model.reference).identity != model.identity:
             raise EgoqaError(f"this run already has a judge named {model.name}, with other weights or another server")
     return replace(plan, header=replace(header, metrics=metrics, judges=list(judges.values())))
 
@@ -134,12 +128,6 @@ def _identified(model: CachedModel, models: ModelsInUse) -> CachedModel:
     if models.online and not model.identified:
         model.require_reachable()
     return model
-
-
-def _described(model: CachedModel, name: str | None = None) -> Json:
-    """As run.json has a judge or a method's other model. It is asked with its own default decoding."""
-    decoding = decoding_of(Settings().with_defaults(model.provider.defaults())).to_json()
-    return {"model": name or model.name, "identity": model.identity, "identity_note": model.note, "decoding": decoding}
 
 
 def _clip_lengths(samples: Sequence[Sample]) -> dict[str, float]:
@@ -174,7 +162,7 @@ def fingerprint(plan: AnswerPlan, settings: Json, method_code: Json | None) -> s
     samples, support = [*map(content, plan.samples)], [[*content(s), s.answer] for s in plan.support]
     dialogues = [dialogue.to_json() for dialogue in plan.dialogues] if header.dialogues_from else []
     own = [changed_settings(settings), header.task_version, header.identity, header.templates]
-    others = [model["identity"] for model in header.models]
+    others = [model.identity for model in header.models]
     return digest([*own, samples, support, dialogues, *others, *filter(None, [method_code])])
 
 

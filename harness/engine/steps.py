@@ -9,8 +9,8 @@ from egoqa.cache.keys import call_key
 from egoqa.harness.core.chat import Message, Phase, Request
 from egoqa.harness.core.plugins import mistake
 from egoqa.harness.models.base import Failure
-from egoqa.harness.models.ledger import Ask, Ledger, ModelRef, Reply, StandIn
-from egoqa.harness.runs.record import Call
+from egoqa.harness.models.ledger import Ask, Ledger, Reply, StandIn
+from egoqa.harness.runs.record import Call, ModelRef
 
 T = TypeVar("T")
 

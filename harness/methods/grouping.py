@@ -13,9 +13,9 @@ from egoqa.harness.core.task import needs_model, possible_types, typed
 from egoqa.harness.data.splits import drawn
 from egoqa.harness.methods.base import Group
 from egoqa.harness.models.base import Failure
-from egoqa.harness.models.ledger import Ask, Ledger, ModelRef
+from egoqa.harness.models.ledger import Ask, Ledger
 from egoqa.harness.prompting.prompter import Prompter
-from egoqa.harness.runs.record import Dialogue
+from egoqa.harness.runs.record import Dialogue, ModelRef
 from egoqa.harness.scoring.records import read_reply
 
 UNTYPED = "untyped"

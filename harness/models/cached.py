@@ -16,13 +16,15 @@ from egoqa.harness.core.chat import Response
 from egoqa.harness.core.files import read_table, user_path
 from egoqa.harness.core.plugins import mistake
 from egoqa.harness.core.plural import counted
-from egoqa.harness.core.settings import changed_settings
+from egoqa.harness.core.settings import Settings, changed_settings
 from egoqa.harness.models.base import Backend, Context, Failure, Job, Provider, Result
 from egoqa.harness.models.released.v0_1_faults import holds_fault, stored_reply
 from egoqa.harness.models.same_weights import WeightsCheck
 from egoqa.harness.models.spec import ModelSpec
 from egoqa.harness.money.prices import PriceBook
 from egoqa.harness.money.spending import Spending
+from egoqa.harness.prompting.prompter import decoding_of
+from egoqa.harness.runs.record import ModelRef
 
 TRAINING_FILE = "egoqa-training.json"
 _POLL_SECONDS = 0.5
@@ -67,6 +69,12 @@ class CachedModel:
         self.weights = WeightsCheck(provider, store, self.identity, self.unanswered.append)
         if not remembered:
             self.remember()
+
+    @property
+    def reference(self) -> ModelRef:
+        """How a run records it as a judge, a reader or a method's helper, which is asked with its own decoding."""
+        decoding = decoding_of(Settings().with_defaults(self.provider.defaults()))
+        return ModelRef(self.name, self.identity, self.note, decoding)
 
     def remember(self) -> None:
         """Let `--offline` use this identity from now on. Call this only once the identity has given a reply."""

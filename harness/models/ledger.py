@@ -4,23 +4,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from egoqa.cache.keys import Json, call_key, digest
-from egoqa.harness.core.addresses import without_address
+from egoqa.cache.keys import call_key, digest
 from egoqa.harness.core.chat import Phase, Request, Response
 from egoqa.harness.models.base import Failure, Job, Result
-from egoqa.harness.runs.record import Call, in_order
-
-
-class ModelRef(NamedTuple):
-    """A model's name, and the identity that goes into the keys of its calls."""
-
-    name: str
-    identity: Json
-
-    @classmethod
-    def of(cls, described: Json) -> "ModelRef":
-        """From a model as run.json describes it."""
-        return cls(without_address(described["model"]), described["identity"])
+from egoqa.harness.runs.record import Call, ModelRef, in_order
 
 
 class Ask(NamedTuple):

@@ -136,7 +136,7 @@ def judge_measures(judge: str) -> JudgeMeasures:
 
 
 def judges_of(run: Run) -> dict[str, JudgeMeasures]:
-    return {judge["model"]: judge_measures(judge["model"]) for judge in run.header.judges}
+    return {judge.model: judge_measures(judge.model) for judge in run.header.judges}
 
 
 def own_measures(open_ended: bool) -> list[Measure]:

@@ -110,7 +110,7 @@ def _notes(run: Run) -> Iterator[str]:
 
 def _unread(run: Run, quotes: bool) -> Iterator[str]:
     if reader := run.header.reader:
-        yield f"Replies that give no clear answer were shown to the reader {reader['model']}."
+        yield f"Replies that give no clear answer were shown to the reader {reader.model}."
     unclear = "Ask for the answer's form more plainly with --prompts."
     if run.header.settings["answer_by"] == "logprobs":
         unclear = "Use --answer-by text."

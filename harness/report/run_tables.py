@@ -236,7 +236,7 @@ def _replies(summary: Summary) -> list[Table]:
         columns.append(("Read by model", [count(part.read_by_model) for part in parts]))
         header = summary.run.header
         readers = ["the model in a follow-up"] if header.settings["follow_up_tokens"] else []
-        readers += [header.reader["model"]] if header.reader else []
+        readers += [header.reader.model] if header.reader else []
         notes.append(f"The last column counts the answers that were unclear until read by {' or '.join(readers)}.")
     tables = [Table.by_columns("Replies", columns, notes)]
     if any(end.cut_off + end.blocked + end.empty for phase, end in summary.endings.items() if phase != Phase.ANSWERS):

@@ -214,7 +214,7 @@ class Summary:
             "complete": run.complete,
             "failed_stages": run.failed_stages,
             "replaced_answers": len(header.replaced_answers),
-            "reader": header.reader and header.reader["model"],
+            "reader": header.reader and header.reader.model,
             **to_builtins(self.overall),
             "by": self.by,
             "groups": to_builtins(self.groups),

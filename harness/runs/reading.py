@@ -11,7 +11,6 @@ from msgspec import ValidationError, convert
 
 from egoqa.cache.keys import Json
 from egoqa.errors import EgoqaError
-from egoqa.harness.core.chat import Decoding
 from egoqa.harness.core.files import decode, parse_json, parse_line, read_bytes, user_path
 from egoqa.harness.core.sample import Sample
 from egoqa.harness.core.settings import Settings
@@ -91,10 +90,6 @@ def _header(path: Path, value: Json) -> Header:
         value["checksums"] = dict.fromkeys(layout.CHECKED, "") | value.get("checksums", {})
     header = convert(upgraded(value, found), Header)
     check_templates(header.templates, path)
-    for model in header.side_models:
-        convert(model["decoding"], Decoding)
-        if [type(model[name]) for name in ("model", "identity", "identity_note")] != [str, dict, str]:
-            raise ValueError("a judge or another model is described in the wrong form")
     try:
         # Only recorded settings are taken: no path or address in the file is ever used.
         return replace(header, settings=Settings.parse(header.settings).recorded())

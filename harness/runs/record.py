@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Literal, TypedDict
 
 from egoqa.cache.keys import Json, call_key
-from egoqa.harness.core.chat import Phase, Request, Response
+from egoqa.harness.core.addresses import without_address
+from egoqa.harness.core.chat import Decoding, Phase, Request, Response
 from egoqa.harness.core.plural import counted
 from egoqa.harness.core.sample import Sample
 from egoqa.harness.core.sizes import Size
@@ -150,6 +151,23 @@ class Record:
 
 
 @dataclass(frozen=True)
+class ModelRef:
+    """A model as a run knows it, whatever its role: the candidate, a judge, a reader, a metric or a method's helper."""
+
+    model: str  # `provider/name`, with its address only where two of a method's helpers have that name
+    identity: Json  # goes into the keys of its calls
+    identity_note: str = ""  # under which name the cache remembers it, for rebuilding a cache
+    decoding: Decoding = field(default_factory=Decoding)  # its own default; the candidate's is in the settings
+
+    @property
+    def name(self) -> str:
+        return without_address(self.model)
+
+    def to_json(self) -> Json:
+        return vars(self) | {"decoding": self.decoding.to_json()}
+
+
+@dataclass(frozen=True)
 class Header:
     """The content of run.json."""
 
@@ -157,13 +175,13 @@ class Header:
     task_version: int
     open_ended: bool = False
     identity: Json = field(default_factory=dict)  # of the model that answered
-    identity_note: str = ""  # under which name the cache remembers it, for rebuilding a cache
+    identity_note: str = ""
     imprints: dict[str, list[Imprint]] = field(default_factory=dict)  # of served weights, by their identity's digest
     adapter: str | None = None  # its folder's name
     uses_support: bool = False  # whether the method is meant to show examples
-    models: list[Json] = field(default_factory=list)  # the method's other models, described as the judges are
-    judges: list[Json] = field(default_factory=list)  # each one's model, identity, identity_note and decoding
-    reader: Json | None = None  # the model that reads unclear replies, described as the judges are
+    models: list[ModelRef] = field(default_factory=list)  # the method's other models
+    judges: list[ModelRef] = field(default_factory=list)
+    reader: ModelRef | None = None  # the model that reads unclear replies
     metrics: dict[str, Json] = field(default_factory=dict)  # each text metric's identity
     templates: dict[str, str] = field(default_factory=dict)  # the protocol's and the user's replacements
     frame_tokens: int = 0  # what a dialogue budget counts for one frame
@@ -190,14 +208,13 @@ class Header:
     finished: bool = False
 
     @property
-    def all_models(self) -> list[Json]:
-        """The model that answered, the method's other models, the judges and the reader, each with its identity."""
-        own = {"model": self.settings["model"], "identity": self.identity, "identity_note": self.identity_note}
-        return [own | {"trained_on": self.trained_on}, *self.side_models]
+    def candidate(self) -> ModelRef:
+        """The model that answered."""
+        return ModelRef(self.settings["model"], self.identity, self.identity_note)
 
     @property
-    def side_models(self) -> list[Json]:
-        return [*self.models, *self.judges, *filter(None, [self.reader])]
+    def all_models(self) -> list[ModelRef]:
+        return [self.candidate, *self.models, *self.judges, *filter(None, [self.reader])]
 
 
 @dataclass(frozen=True)
@@ -230,7 +247,7 @@ class Run:
 
     def foreign_call(self) -> Call | None:
         """The first call whose key is not that of its request to one of the run's models."""
-        identities = [*(model["identity"] for model in self.header.all_models), *self.header.metrics.values()]
+        identities = [*(model.identity for model in self.header.all_models), *self.header.metrics.values()]
         for call in self.calls.values():
             request = call.request.to_json()
             if not any(call_key(identity, request) == call.key for identity in identities):
@@ -257,10 +274,10 @@ class Run:
         if 2 * (lost := sum(response.is_empty for response in turns)) > len(turns):
             found.append(f"{lost} of the {len(turns)} replies that prepare the questions are empty or blocked.")
         for judge in self.header.judges:
-            heard = Counter(record.verdicts.get(judge["model"], {}).get("status") for record in self.records)
+            heard = Counter(record.verdicts.get(judge.model, {}).get("status") for record in self.records)
             if heard["unreadable"] > heard["judged"]:
                 share = f"{heard['unreadable']} of the {heard['unreadable'] + heard['judged']}"
-                found.append(f"{share} verdicts of {judge['model']} cannot be read, so its scores mean little.")
+                found.append(f"{share} verdicts of {judge.model} cannot be read, so its scores mean little.")
         return found
 
 

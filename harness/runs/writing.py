@@ -10,7 +10,7 @@ from egoqa.errors import EgoqaError
 from egoqa.harness.core.files import locked, write_text
 from egoqa.harness.runs import layout
 from egoqa.harness.runs.reading import is_run, read_header
-from egoqa.harness.runs.record import Call, Header, Record, Run
+from egoqa.harness.runs.record import Call, Header, ModelRef, Record, Run
 
 
 def require_free(folder: Path, fingerprint: str) -> None:
@@ -99,4 +99,4 @@ class RunWriter:
 
 
 def _pretty(value: object) -> str:
-    return json.dumps(value, indent=2, ensure_ascii=False) + "\n"
+    return json.dumps(value, indent=2, ensure_ascii=False, default=ModelRef.to_json) + "\n"

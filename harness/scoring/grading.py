@@ -4,20 +4,18 @@ import json
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from msgspec import convert
-
 from egoqa.cache.keys import Json
-from egoqa.harness.core.chat import Decoding, Phase, Request, say
+from egoqa.harness.core.chat import Phase, Request, say
 from egoqa.harness.core.sample import Sample
 from egoqa.harness.core.sizes import SQUARE_SIDE
 from egoqa.harness.models.base import Failure
-from egoqa.harness.models.ledger import Ask, Ledger, ModelRef, Reply, StandIn
+from egoqa.harness.models.ledger import Ask, Ledger, Reply, StandIn
 from egoqa.harness.models.metrics import metric_request
 from egoqa.harness.parsing import parse_verdict
 from egoqa.harness.prompting.frames import FramePlan
 from egoqa.harness.prompting.orders import as_shown, trial_label
 from egoqa.harness.prompting.prompter import Prompter
-from egoqa.harness.runs.record import Record, Run, Trial
+from egoqa.harness.runs.record import ModelRef, Record, Run, Trial
 from egoqa.harness.scoring.records import predicted, read_reply, tallied
 
 _FOLLOW_UP_CHARACTERS = 500
@@ -54,7 +52,7 @@ def grade(run: Run, prompts: Prompter, ledger: Ledger) -> Run:
         }
         for record in graded:
             unanswered = {"status": "unanswered", "correct": False, "score": 0.0, "call": None}
-            verdicts[record.id][judge["model"]] = heard.get(record.id, unanswered)
+            verdicts[record.id][judge.model] = heard.get(record.id, unanswered)
 
     records = [replace(r, scores=scores.get(r.id, {}), verdicts=verdicts.get(r.id, {})) for r in run.records]
     return replace(run, records=records)
@@ -67,7 +65,7 @@ def _metric_ask(name: str, identity: Json, record: Record, reference: str) -> As
     )
 
 
-def _judge_ask(judge: Json, sample: Sample, record: Record, prompts: Prompter) -> Ask:
+def _judge_ask(judge: ModelRef, sample: Sample, record: Record, prompts: Prompter) -> Ask:
     case: Json = {"question": sample.question, "reference": sample.answer}
     case |= {"other_right_answers": sample.other_answers} if sample.other_answers else {}
     case |= {"reference_in_detail": sample.detail} if sample.detail else {}
@@ -76,7 +74,7 @@ def _judge_ask(judge: Json, sample: Sample, record: Record, prompts: Prompter) -
     # As a JSON string or on one line, a prediction cannot pose as another part of the prompt.
     values = {name: " ".join(text.split()) for name, text in lines.items()}
     values["case"] = json.dumps(case | {"prediction": record.prediction}, ensure_ascii=False)
-    scopes = judge["model"], judge["model"].partition("/")[0]
+    scopes = judge.model, judge.model.partition("/")[0]
     frames, clip = prompts.task.judge_frames, sample.clip
     # A predictions file has no frame settings of its own.
     given = prompts.settings.resolution
@@ -84,9 +82,8 @@ def _judge_ask(judge: Json, sample: Sample, record: Record, prompts: Prompter) -
     video = [FramePlan(square=SQUARE_SIDE if square else None).video(clip, frames)] if frames and clip else []
     system = [say("system", text)] if (text := prompts.render("judge_system", *scopes)) else []
     messages = (*system, say("user", *video, prompts.render("judge", *scopes, **values)))
-    request = Request(messages, convert(judge["decoding"], Decoding), shared=len(system))
-    model = ModelRef.of(judge)
-    return Ask(model, request, Phase.JUDGE, sample.domain, f"verdict of {judge['model']} on question {sample.id}")
+    request = Request(messages, judge.decoding, shared=len(system))
+    return Ask(judge, request, Phase.JUDGE, sample.domain, f"verdict of {judge.model} on question {sample.id}")
 
 
 def _verdict(reply: Reply, pass_mark: float | None) -> Json:
@@ -105,7 +102,6 @@ class _Reading:
 
     template: str
     model: ModelRef
-    decoding: Decoding
     quote: Callable[[str], str]
 
 
@@ -113,12 +109,10 @@ def _with_readings(run: Run, prompts: Prompter, ledger: Ledger) -> Run:
     """The run after its follow-ups and its reader have had the replies that the parser could not read."""
     header, readers = run.header, []
     if tokens := prompts.settings.follow_up_tokens:
-        own = ModelRef(header.settings["model"], header.identity)
-        decoding = replace(prompts.decoding, max_tokens=tokens)
-        readers.append(_Reading("follow_up", own, decoding, lambda text: text[:_FOLLOW_UP_CHARACTERS]))
-    if other := header.reader:
-        model, decoding = ModelRef.of(other), convert(other["decoding"], Decoding)
-        readers.append(_Reading("reader", model, decoding, lambda text: json.dumps(text, ensure_ascii=False)))
+        own = replace(header.candidate, decoding=replace(prompts.decoding, max_tokens=tokens))
+        readers.append(_Reading("follow_up", own, lambda text: text[:_FOLLOW_UP_CHARACTERS]))
+    if header.reader:
+        readers.append(_Reading("reader", header.reader, lambda text: json.dumps(text, ensure_ascii=False)))
     if readers and any(isinstance(call.response, StandIn) for call in run.calls.values()):
         ledger.saw_every_call = False  # nobody knows yet which replies will be unclear
     for reader in readers:
@@ -136,7 +130,7 @@ def _read_by(reader: _Reading, run: Run, prompts: Prompter, ledger: Ledger) -> R
                 values = {"question": shown.question, "options": prompts.options(shown.options)}
                 message = say("user", prompts.render(reader.template, reply=reader.quote(text), **values))
                 label = f"{reader.template.replace('_', '-')} for {trial_label(record.id, record.shuffle, number)}"
-                request = Request((message,), reader.decoding)
+                request = Request((message,), reader.model.decoding)
                 asks[position, number] = Ask(reader.model, request, Phase.READING, record.domain, label)
     replies = dict(zip(asks, ledger.ask(list(asks.values())), strict=True))
     records = list(run.records)

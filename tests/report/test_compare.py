@@ -12,6 +12,7 @@ from egoqa.harness.report.compare.comparison import comparison
 from egoqa.harness.report.compare.names import differences, run_names
 from egoqa.harness.report.compare.tables import comparison_tables, group_test_tables, pair_tables
 from egoqa.harness.report.formats import render
+from egoqa.harness.runs.record import ModelRef
 from kit.results import made, questions
 
 
@@ -20,7 +21,7 @@ def text(compared):
 
 
 def graded(predictions, sims, verdicts=None):
-    judges = [{"model": "openai/j", "identity": {}}] if verdicts else []
+    judges = [ModelRef("openai/j", {})] if verdicts else []
     run = made(questions(len(sims), answer="cup", options=()), predictions, header={"judges": judges})
     records = [replace(record, scores={"sim": sim}) for record, sim in zip(run.records, sims, strict=True)]
     for n, right in enumerate(verdicts or []):

@@ -8,6 +8,7 @@ import pytest
 
 from egoqa import api
 from egoqa.harness.report.table import percent
+from egoqa.harness.runs.record import ModelRef
 from kit import browser as browsers
 from kit.commands import prompt_text
 from kit.data import edit, make_egocross
@@ -407,7 +408,7 @@ def test_seeds_stay_apart_on_request(visit):
 
 def test_a_folded_row_links_to_the_questions_that_no_seed_has_a_score_for(visit):
     def judged(seed, unreadable):
-        judges = [{"model": "j", "identity": {}}]
+        judges = [ModelRef("j", {})]
         run = made(questions(6, answer="cup", options=()), ["cup"] * 6, header={"judges": judges}, seed=seed)
         good = {"status": "judged", "correct": True, "score": 5}
         verdicts = [{"j": {"status": "unreadable"} if r.id in unreadable else good} for r in run.records]

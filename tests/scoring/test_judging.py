@@ -141,7 +141,7 @@ def test_a_judge_that_was_added_meanwhile_is_not_overwritten(run, options, tmp_p
     with pytest.raises(api.EgoqaError, match="another process has written this run"):
         api.score("run", judge="openai/judge2", watcher=Slow(), prices=prices, **where)
     again = api.score("run", judge="openai/judge2", **where)
-    assert [judge["model"] for judge in again.header.judges] == ["openai/judge1", "openai/judge2"]
+    assert [judge.model for judge in again.header.judges] == ["openai/judge1", "openai/judge2"]
 
 
 class Unloadable(api.Provider):

@@ -10,13 +10,13 @@ from egoqa.harness.core.sample import LETTERS, Sample
 from egoqa.harness.core.settings import Settings
 from egoqa.harness.core.task import Source, Task
 from egoqa.harness.engine.plan import OnRecord, Plan
-from egoqa.harness.engine.planning import make_prompter
 from egoqa.harness.engine.provenance import is_of_another_egoqa, plugin_digests
 from egoqa.harness.engine.saved.dataset import require_first_references
 from egoqa.harness.models.base import Job, Result
-from egoqa.harness.models.ledger import Ledger, ModelRef, failing
+from egoqa.harness.models.ledger import Ledger, failing
 from egoqa.harness.prompting.orders import as_shown
-from egoqa.harness.runs.record import Call, Record, Run, Trial, in_order
+from egoqa.harness.prompting.prompter import Prompter
+from egoqa.harness.runs.record import Call, ModelRef, Record, Run, Trial, in_order
 from egoqa.harness.runs.released import format_1, format_2
 from egoqa.harness.scoring.grading import grade
 from egoqa.harness.scoring.records import Attempt, predicted, read_reply, scored, tallied
@@ -35,7 +35,8 @@ class RescorePlan(Plan):
     @classmethod
     def of(cls, task: Task, run: Run) -> "RescorePlan":
         header = run.header
-        prompts = make_prompter(task, Settings.parse(header.settings), header.templates, header.models)
+        others = {model.model: model.decoding for model in header.models}
+        prompts = Prompter(task, Settings.parse(header.settings), header.templates, others)
         return cls(header, run.samples, run.support, prompts, run)
 
     def carry_out(self, ledger: Ledger, on_record: OnRecord = lambda record: None) -> Run:

@@ -44,7 +44,7 @@ def difference(plan: AnswerPlan, held: Header) -> str | None:
         return f"the method's code has changed, in {', '.join(changed)}"
     if has_fingerprint(held, plan):
         return None
-    if [model["identity"] for model in held.models] != [model["identity"] for model in wanted.models]:
+    if [model.identity for model in held.models] != [model.identity for model in wanted.models]:
         return "the weights or server of one of the method's other models differ"
     if held.identity != wanted.identity:
         return "the model's weights, adapter or server differ"

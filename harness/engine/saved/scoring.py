@@ -106,10 +106,10 @@ def _graded(
 
 def _without(header: Header, names: Sequence[str]) -> Header:
     """The header without the judges, or the reader, of these names."""
-    reader = header.reader and header.reader["model"]
-    if unknown := set(names) - {reader, *(judge["model"] for judge in header.judges)}:
+    reader = header.reader and header.reader.model
+    if unknown := set(names) - {reader, *(judge.model for judge in header.judges)}:
         raise EgoqaError(f"--drop-judge: this run has no judge {min(unknown)}")
-    judges = [judge for judge in header.judges if judge["model"] not in names]
+    judges = [judge for judge in header.judges if judge.model not in names]
     return replace(header, judges=judges, reader=None if reader in names else header.reader)
 
 

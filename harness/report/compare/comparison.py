@@ -77,7 +77,7 @@ class Entry:
     def folded(cls, name: str, seeds: Sequence[Self]) -> Self:
         """All the seeds' records make one run. A question's score is then its mean over them, as over shuffles."""
         first = seeds[0]
-        judges = [j for j in first.run.header.judges if all(j["model"] in seed.summary.judges for seed in seeds)]
+        judges = [j for j in first.run.header.judges if all(j.model in seed.summary.judges for seed in seeds)]
         records = [record for seed in seeds for record in seed.run.records]
         pooled = replace(first.run, header=replace(first.run.header, judges=judges), records=records)
         caveats = Caveats.worst(seed.caveats for seed in seeds)
@@ -342,7 +342,7 @@ def _question_remarks(shared: Sequence[Run], entries: Sequence[Entry]) -> Iterat
 
 
 def _judge_remarks(runs: Sequence[Run]) -> Iterator[str]:
-    judges = {(judge["model"], digest(judge["identity"])) for run in runs for judge in run.header.judges}
+    judges = {(judge.model, digest(judge.identity)) for run in runs for judge in run.header.judges}
     names = [name for name, _ in judges]
     for name in sorted({name for name in names if names.count(name) > 1}):
         yield f"The judge {name} had other weights or another server in some of these runs."

@@ -48,7 +48,7 @@ def run_names(runs: Sequence[Run], given: Sequence[str] | None = None) -> list[s
 
 def experiment_of(run: Run) -> Hashable:
     """Equal for runs in which all but the seed is the same, weights and judges too."""
-    judges = sorted(digest([judge["model"], judge["identity"]]) for judge in run.header.judges)
+    judges = sorted(digest([judge.model, judge.identity]) for judge in run.header.judges)
     return digest([described(run) | {"seed": None}, judges])
 
 
@@ -74,7 +74,7 @@ def without_seed(name: str) -> str:
 def described(run: Run) -> Json:
     """All that a run's header says about how its answers were made."""
     header = run.header
-    reader = {"reader": header.reader["model"] if header.reader else "none"}
+    reader = {"reader": header.reader.model if header.reader else "none"}
     if header.predictions_from:
         return {name: header.settings[name] for name in ("task", "split", "clean")} | reader
     return header.settings | {
@@ -82,7 +82,7 @@ def described(run: Run) -> Json:
         "task_version": header.task_version,
         "adapter": header.adapter,
         "weights": digest(header.identity)[:8],
-        "other_weights": digest([model["identity"] for model in header.models])[:8] if header.models else None,
+        "other_weights": digest([model.identity for model in header.models])[:8] if header.models else None,
         "method_code": digest(code)[:8] if (code := method_code(header)) else None,
         "templates": digest(header.templates)[:8] if header.templates else None,
         "dialogues_from": header.dialogues_from,

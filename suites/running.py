@@ -16,8 +16,8 @@ from egoqa.harness.core.options import flag
 from egoqa.harness.core.plugins import reporting_user_mistakes
 from egoqa.harness.core.settings import Settings
 from egoqa.harness.core.watcher import Watcher
+from egoqa.harness.engine.dry_run import IDLE_SEED
 from egoqa.harness.engine.execution import Interrupted
-from egoqa.harness.engine.seeds import IDLE_SEED
 from egoqa.harness.models.hosted.lifecycle import Retired
 from egoqa.harness.money.spending import Spending
 from egoqa.harness.report.compare.comparison import Comparison, comparison

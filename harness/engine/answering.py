@@ -1,5 +1,6 @@
-"""The run loop: find the questions' types, prepare each group, ask its questions, and score the replies."""
+"""A plan, and how it is carried out: find the types, prepare each group, ask its questions, and score the replies."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from copy import deepcopy
 from dataclasses import dataclass, replace
@@ -12,7 +13,6 @@ from egoqa.harness.core.chat import Phase, Request, Response
 from egoqa.harness.core.plugins import mistake
 from egoqa.harness.core.sample import Sample
 from egoqa.harness.core.task import typed
-from egoqa.harness.engine.plan import OnRecord, Plan
 from egoqa.harness.engine.steps import Caller, Process, side_by_side
 from egoqa.harness.methods.base import Answer, Group, Method, Prefix, Route
 from egoqa.harness.methods.copies import find_copies
@@ -23,9 +23,23 @@ from egoqa.harness.models.ledger import Ledger
 from egoqa.harness.prompting.orders import Order, as_shown, orders, shuffle_numbers, trial_label
 from egoqa.harness.prompting.prompter import Prompter
 from egoqa.harness.prompting.references import meanings
-from egoqa.harness.runs.record import Dialogue, ModelRef, Record, Run, unanswered
+from egoqa.harness.runs.record import Dialogue, Header, ModelRef, Record, Run, unanswered
 from egoqa.harness.scoring.grading import grade
 from egoqa.harness.scoring.records import Attempt, scored
+
+OnRecord = Callable[[Record], None]
+
+
+@dataclass(frozen=True)
+class Plan(ABC):
+    header: Header
+    samples: list[Sample]
+    support: list[Sample]
+    prompts: Prompter  # holds the task, the resolved settings and the frame plan
+
+    @abstractmethod
+    def carry_out(self, ledger: Ledger, on_record: OnRecord = lambda record: None) -> Run:
+        """A pure function of the plan and the ledger's replies, which is what makes a run replayable."""
 
 
 class _Asker(NamedTuple):

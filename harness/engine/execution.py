@@ -7,10 +7,9 @@ from pathlib import Path
 
 from egoqa.errors import EgoqaError, Stopped
 from egoqa.harness.core.plural import counted
-from egoqa.harness.engine.checks import check_requests, clear_for_spending, refuse_offline_misses
-from egoqa.harness.engine.dry_run import DryRun, stand_ins
+from egoqa.harness.engine.answering import Plan
+from egoqa.harness.engine.dry_run import DryRun, check_requests, clear_for_spending, refuse_offline_misses, stand_ins
 from egoqa.harness.engine.models_in_use import ModelsInUse
-from egoqa.harness.engine.plan import Plan
 from egoqa.harness.engine.provenance import module_digests
 from egoqa.harness.media.inventory import frameless
 from egoqa.harness.models.base import Failure, Job, Result

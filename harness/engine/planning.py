@@ -15,9 +15,8 @@ from egoqa.harness.core.sample import Sample
 from egoqa.harness.core.settings import changed_settings
 from egoqa.harness.core.task import Task
 from egoqa.harness.data.splits import source_for
-from egoqa.harness.engine.answering import AnswerPlan
+from egoqa.harness.engine.answering import AnswerPlan, Plan
 from egoqa.harness.engine.models_in_use import ModelsInUse
-from egoqa.harness.engine.plan import Plan
 from egoqa.harness.engine.provenance import command_of, plugin_digests, scorer_remarks, versions
 from egoqa.harness.engine.questions import read_questions
 from egoqa.harness.engine.resolving import (

@@ -11,14 +11,13 @@ from egoqa.harness.core.task import Task
 from egoqa.harness.data.splits import source_for
 from egoqa.harness.engine.answering import AnswerPlan
 from egoqa.harness.engine.baselines import learn_baselines
-from egoqa.harness.engine.dry_run import DryRun, dry_run
+from egoqa.harness.engine.dry_run import IDLE_SEED, DryRun, dry_run, seed_matters
 from egoqa.harness.engine.execution import Execution
 from egoqa.harness.engine.frames_shown import with_frames_shown
 from egoqa.harness.engine.models_in_use import ModelsInUse
 from egoqa.harness.engine.planning import plan_answers, with_graders
 from egoqa.harness.engine.resolving import other_models
 from egoqa.harness.engine.saved.resuming import continued, default_folder, difference, fill_cache, require_same_prompts
-from egoqa.harness.engine.seeds import IDLE_SEED, seed_matters
 from egoqa.harness.methods.base import Method
 from egoqa.harness.models.cached import CachedModel
 from egoqa.harness.models.resolver import resolve

@@ -4,8 +4,7 @@ from msgspec import to_builtins
 
 from egoqa.cache.keys import Json
 from egoqa.harness.core.plural import counted
-from egoqa.harness.engine.dry_run import DryRun
-from egoqa.harness.engine.seeds import seed_matters
+from egoqa.harness.engine.dry_run import DryRun, seed_matters
 from egoqa.harness.report.summary import evidence_rates
 from egoqa.harness.report.usage import expenses
 from egoqa.harness.runs.record import in_order

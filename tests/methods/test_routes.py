@@ -10,7 +10,7 @@ import pytest
 
 from egoqa import api
 from egoqa.api.tuning import tune
-from egoqa.harness.engine.seeds import seed_matters
+from egoqa.harness.engine.dry_run import seed_matters
 from egoqa.harness.report.tuning import Scored, choose, held_out_score
 from kit.colours import OPTIONS, last_text, write_table
 from kit.commands import prompt_text

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from egoqa import api
-from egoqa.harness.engine.seeds import seed_matters
+from egoqa.harness.engine.dry_run import seed_matters
 from egoqa.harness.methods.locate import filled, picked
 from kit.colours import OPTIONS, last_text, name_the_colour, seen, write_clip, write_table
 from kit.commands import prompt_text

@@ -270,5 +270,5 @@ def test_further_references_must_agree_too():
 
 
 def test_a_reader_is_among_the_settings_that_differ():
-    runs = [made(questions(1), "A", header=header) for header in ({}, {"reader": {"model": "openai/r"}})]
+    runs = [made(questions(1), "A", header=header) for header in ({}, {"reader": ModelRef("openai/r", {})})]
     assert differences(runs) == {"reader": ["none", "openai/r"]}

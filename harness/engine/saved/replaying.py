@@ -6,8 +6,7 @@ from difflib import unified_diff
 
 from egoqa.harness.core.chat import Phase, Request
 from egoqa.harness.core.task import Task
-from egoqa.harness.engine.answering import AnswerPlan
-from egoqa.harness.engine.plan import Plan
+from egoqa.harness.engine.answering import AnswerPlan, Plan
 from egoqa.harness.engine.provenance import is_of_another_egoqa, module_digests, plugin_digests
 from egoqa.harness.engine.saved.rereading import RescorePlan, differences, from_calls, reread
 from egoqa.harness.engine.saved.resuming import has_fingerprint

@@ -9,7 +9,7 @@ from egoqa.harness.core.chat import Phase
 from egoqa.harness.core.sample import LETTERS, Sample
 from egoqa.harness.core.settings import Settings
 from egoqa.harness.core.task import Source, Task
-from egoqa.harness.engine.plan import OnRecord, Plan
+from egoqa.harness.engine.answering import OnRecord, Plan
 from egoqa.harness.engine.provenance import is_of_another_egoqa, plugin_digests
 from egoqa.harness.engine.saved.dataset import require_first_references
 from egoqa.harness.models.base import Job, Result

@@ -5,9 +5,8 @@ from egoqa.api.caches import cache_export, cache_import, cache_info, cache_prune
 from egoqa.api.datasets import check_data, clean_data, download_data, list_tasks
 from egoqa.api.findings import compare, view
 from egoqa.api.loading import load_task
-from egoqa.api.looking import list_runs, read_run, show
 from egoqa.api.models import check_model, confirm_same_weights, list_models
-from egoqa.api.notebook import Progress, Run
+from egoqa.api.notebook import Progress, Run, list_runs, read_run, show
 from egoqa.api.running import estimate, preview, run
 from egoqa.api.saved import replay, score, submit
 from egoqa.api.training import check_training, train

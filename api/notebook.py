@@ -1,16 +1,19 @@
-"""What makes the API pleasant in a notebook: a run that shows itself, and a progress bar."""
+"""Looking at runs from Python: opening and listing them, a run that shows itself, and a progress bar."""
 
 from html import escape
 from typing import TYPE_CHECKING, Any, Self
 
+from egoqa.cache.keys import Json
 from egoqa.errors import EgoqaError, require
+from egoqa.harness.core.files import AnyPath, user_path
 from egoqa.harness.core.watcher import Watcher
 from egoqa.harness.report.formats import plain
-from egoqa.harness.report.rows import record_rows
+from egoqa.harness.report.listing import listed_runs
 from egoqa.harness.report.run_tables import score_tables
 from egoqa.harness.report.summary import Summary
 from egoqa.harness.report.table import Table
-from egoqa.harness.runs import record
+from egoqa.harness.report.transcript import record_rows, transcript
+from egoqa.harness.runs import reading, record
 
 if TYPE_CHECKING:
     import pandas
@@ -69,6 +72,21 @@ class Progress(Watcher):
         if self._bar is not None:
             self._bar.close()
         self._bar = None
+
+
+def read_run(folder: AnyPath) -> Run:
+    """The run as it was saved. In an unfinished one, a question that was not reached has the status `error`."""
+    return Run.of(reading.read_run(folder))
+
+
+def show(run: record.Run | AnyPath, question: str | int) -> str:
+    """A question's exact prompts, each step and reply, and how the answer was read."""
+    return transcript(run if isinstance(run, record.Run) else reading.read_run(run), question)
+
+
+def list_runs(directory: AnyPath = "runs") -> list[Json]:
+    """The date, model, method, score, cost and state of every run under a folder."""
+    return listed_runs(user_path(directory))
 
 
 def _html(table: Table) -> str:

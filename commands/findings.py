@@ -90,14 +90,13 @@ def compare(
     from egoqa.commands.terminal import print_result
     from egoqa.harness.report.compare import paper
     from egoqa.harness.report.compare.comparison import comparison
-    from egoqa.harness.report.compare.figures import Scope
     from egoqa.harness.report.compare.tables import comparison_tables
 
     layout = paper_table.take_layout(given, style, as_json)
     compared = comparison(*open_runs(sources, **given), by=by, seed=seed, measure=measure)
     if layout:
         task = compared.runs[0].run.header.settings["task"]
-        paper.check_columns(layout.columns, {task: Scope.of(compared)})
+        paper.check_columns(layout.columns, {task: paper.Scope.of(compared)})
         paper_table.show(paper.paper_table({task: compared}, layout), [compared], style)
     else:
         print_result(compared.to_json(), comparison_tables(compared), style, as_json)

@@ -15,9 +15,8 @@ from egoqa.harness.core.settings import Settings
 from egoqa.harness.core.task import typed
 from egoqa.harness.data.splits import read_split, source_for
 from egoqa.harness.report.compare.comparison import Caveats, comparison
-from egoqa.harness.report.compare.figures import Figure, Reading, Scope, advice, figures
-from egoqa.harness.report.compare.paper import check_columns
-from egoqa.harness.report.measures import judge_measures
+from egoqa.harness.report.compare.paper import Figure, Reading, Scope, advice, check_columns, figures
+from egoqa.harness.report.measures import judge_measures, own_measures
 from egoqa.harness.runs.record import Run
 from egoqa.suites.files import Row, Suite
 
@@ -140,4 +139,4 @@ def _scope(row: Row, judged: Sequence[Row]) -> Scope:
         types_by_domain = {sample.domain: types for sample in samples}
     judges = {judge: judge_measures(judge) for other in judged for judge in _judges(other)}
     all_types = list(dict.fromkeys(kind for kinds in types_by_domain.values() for kind in kinds))
-    return Scope(task.open_ended, list(types_by_domain), judges, all_types)
+    return Scope(task.open_ended, list(types_by_domain), judges, all_types, own_measures(task.open_ended))

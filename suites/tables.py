@@ -7,8 +7,7 @@ from dataclasses import replace
 from egoqa.cache.keys import Json
 from egoqa.harness.core.options import flag
 from egoqa.harness.core.plural import counted
-from egoqa.harness.report.compare.figures import shown
-from egoqa.harness.report.compare.paper import Layout, paper_table
+from egoqa.harness.report.compare.paper import Layout, paper_table, shown
 from egoqa.harness.report.compare.tables import comparison_tables
 from egoqa.harness.report.table import NOTHING, Cell, Cells, Table, count, dollars, span
 from egoqa.suites.files import Suite, read_suite, shipped

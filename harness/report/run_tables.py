@@ -11,7 +11,15 @@ from egoqa.harness.core.plural import counted
 from egoqa.harness.core.settings import changed_settings
 from egoqa.harness.core.sizes import size_text
 from egoqa.harness.report.estimate import Estimate
-from egoqa.harness.report.summary import ERROR_SCORE, Baselines, BlindScores, EvidenceRate, EvidenceRates, Summary
+from egoqa.harness.report.summary import (
+    ERROR_SCORE,
+    Baselines,
+    BlindScores,
+    EvidenceRate,
+    EvidenceRates,
+    Scores,
+    Summary,
+)
 from egoqa.harness.report.table import Cells, Column, Table, count, dollars, duration, memory, number, percent, span
 from egoqa.harness.report.usage import TOKEN_KINDS, Expenses, Totals
 from egoqa.harness.runs.record import STATUSES, FramesShown, Header
@@ -77,6 +85,11 @@ def evidence_columns(rates: Sequence[EvidenceRate]) -> list[Column]:
         ("Touched", [percent(rate.touched) for rate in rates]),
         ("95% interval", [span(rate.interval) for rate in rates]),
     ]
+
+
+def status_columns(parts: Sequence[Scores], with_readings: bool) -> list[Column]:
+    columns: list[Column] = [(status.title(), [count(part.status[status]) for part in parts]) for status in STATUSES]
+    return [*columns, ("Read by model", [count(part.read_by_model) for part in parts])] if with_readings else columns
 
 
 def _settings_table(header: Header, uses_support: bool, remarks: list[str]) -> Table:
@@ -231,14 +244,13 @@ def _evidence_tables(rates: EvidenceRates | None, measured: str | None = None) -
 
 def _replies(summary: Summary) -> list[Table]:
     names, parts = _parts(summary.by, summary.groups, summary.overall)
-    columns, notes = [names, *((s.title(), [count(part.status[s]) for part in parts]) for s in STATUSES)], []
-    if Phase.READING in summary.endings:
-        columns.append(("Read by model", [count(part.read_by_model) for part in parts]))
+    notes = []
+    if with_readings := Phase.READING in summary.endings:
         header = summary.run.header
         readers = ["the model in a follow-up"] if header.settings["follow_up_tokens"] else []
         readers += [header.reader.model] if header.reader else []
         notes.append(f"The last column counts the answers that were unclear until read by {' or '.join(readers)}.")
-    tables = [Table.by_columns("Replies", columns, notes)]
+    tables = [Table.by_columns("Replies", [names, *status_columns(parts, with_readings)], notes)]
     if any(end.cut_off + end.blocked + end.empty for phase, end in summary.endings.items() if phase != Phase.ANSWERS):
         rows: list[Cells] = [[phase, *map(count, astuple(end))] for phase, end in summary.endings.items()]
         tables.append(Table("Replies by phase", ["Phase", "Calls", "Cut off", "Blocked", "Empty"], rows))

@@ -3,6 +3,7 @@
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
 from msgspec import Struct, to_builtins
@@ -96,14 +97,17 @@ class Endings(Struct):
     empty: int = 0
 
 
+@dataclass
 class Summary:
-    """A run's figures, overall and `by` group. Each is computed once, when it is first asked for."""
+    """A run's figures, overall and by group. Each is computed once, when it is first asked for."""
 
-    def __init__(self, run: Run, by: str = "domain") -> None:
-        if by not in GROUPINGS:
+    run: Run
+    by: str = "domain"
+
+    def __post_init__(self) -> None:
+        if self.by not in GROUPINGS:
             raise EgoqaError(f"--by must be one of {', '.join(GROUPINGS)}")
-        self.run, self.by = run, by
-        self.measures, self.judges = measures(run), judges_of(run)
+        self.measures, self.judges = measures(self.run), judges_of(self.run)
         self.accuracy = self.measures.get(ACCURACY.name)  # None without answers
 
     @cached_property

@@ -1,10 +1,12 @@
-"""One question's prompts and replies as text, and lists of replies."""
+"""A run question by question: one question's prompts and replies as text, and all of them as rows."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import takewhile
 from pathlib import Path
 
+from egoqa.cache.keys import Json
 from egoqa.errors import EgoqaError
 from egoqa.harness.core.chat import Phase, Request, Response
 from egoqa.harness.core.plural import counted
@@ -13,12 +15,14 @@ from egoqa.harness.media.inventory import media_files
 from egoqa.harness.models.ledger import StandIn
 from egoqa.harness.prompting.lines import prompt_lines
 from egoqa.harness.prompting.orders import as_shown
-from egoqa.harness.report.rows import own_calls
-from egoqa.harness.report.table import Cell, Table, percent
+from egoqa.harness.report.table import Cells, Table, percent
+from egoqa.harness.report.usage import TOKEN_KINDS, prices_of
 from egoqa.harness.runs.record import STATUSES, Record, Run, Trial
 
 _NOT_MADE = "<a reply that has not been made yet>"
 _ENDS = {"stop": "", "length": " (cut off by the output limit)", "blocked": " (blocked by the provider)"}
+_PLAIN = ("id", "shuffle", "domain", "category", "type", "video")
+_RESULT = ("reply", "prediction", "answer", "correct", "confidence", "status", "error", "support")
 
 
 def transcript(run: Run, question: object) -> str:
@@ -35,13 +39,44 @@ def reply_table(run: Run, status: str | None = None) -> Table:
     if status not in (None, *STATUSES):
         raise EgoqaError(f"--status must be one of {', '.join(STATUSES)}")
     records = [record for record in run.records if status in (None, record.status)]
-    rows: list[list[str | Cell]] = [
+    rows: list[Cells] = [
         [r.id + ("" if r.shuffle is None else f", shuffle {r.shuffle}"), r.status, r.prediction or "", r.answer or "",
          r.error or r.reply or ""]
         for r in records
     ]  # fmt: skip
     note = f"{len(records):,} of {len(run.records):,}. `egoqa show RUN ID` prints one with its prompt."
     return Table("Replies", ["Question", "Status", "Read as", "Reference", "Reply"], rows, [note])
+
+
+def record_rows(run: Run) -> list[Json]:
+    """Tokens and dollars are those of a question's own calls, so a dialogue's are in no row."""
+    samples = {sample.id: sample for sample in run.samples}
+    prices = prices_of(run.header)
+    users = Counter(key for record in run.records for key in _own_calls(record))
+    rows = []
+    for record in run.records:
+        sample, calls = samples[record.id], [run.calls[key] for key in _own_calls(record)]
+        row = {name: getattr(record, name) for name in _PLAIN}
+        row |= {"question": sample.question, "options": sample.options}
+        row |= {name: getattr(record, name) for name in _RESULT} | dict(record.scores)
+        for judge, verdict in record.verdicts.items():
+            row |= {f"{judge} {name}": verdict.get(name) for name in ("correct", "score")}
+        # A call that several questions share is divided among them, so that a column adds up to the run's total.
+        reported = all(call.response.usage.reported for call in calls)
+        for kind in TOKEN_KINDS:
+            tokens = sum(getattr(call.response.usage, kind) / users[call.key] for call in calls)
+            row[f"{kind}_tokens"] = tokens if reported else None
+        costs = [(prices.cost(call.model, call.response), users[call.key]) for call in calls]
+        known = [cost.total / shared for cost, shared in costs if cost]
+        rows.append(row | {"usd": sum(known) if len(known) == len(calls) else None})
+    return rows
+
+
+def _own_calls(record: Record) -> list[str]:
+    """The keys of the calls that were made for this question: its steps, answers, readings and verdicts."""
+    answering = (key for trial in record.trials for key in (trial.call, *trial.readings))
+    keys = (*record.steps, *answering, *(verdict.get("call") for verdict in record.verdicts.values()))
+    return [key for key in dict.fromkeys(keys) if key]
 
 
 class _Writer:
@@ -55,9 +90,9 @@ class _Writer:
     def record(self, record: Record) -> Iterator[str]:
         shuffle = "" if record.shuffle is None else f", shuffle {record.shuffle}"
         yield f"\n=== Question {record.id}{shuffle} ({record.domain}, {record.grouped_as or record.type})"
-        if not self._run.calls.keys() >= set(own_calls(record)):
+        if not self._run.calls.keys() >= set(_own_calls(record)):
             raise EgoqaError(f"{self._run.folder}: the record of question {record.id} does not match its call")
-        final, made_up = [trial.call for trial in record.trials], self._has_made_up(own_calls(record))
+        final, made_up = [trial.call for trial in record.trials], self._has_made_up(_own_calls(record))
         for number, key in enumerate(record.steps, 1):
             if key not in final:
                 yield from self._call(f"Step {number}", key)

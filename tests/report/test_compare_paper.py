@@ -2,8 +2,7 @@ import pytest
 
 from egoqa.errors import EgoqaError
 from egoqa.harness.report.compare.comparison import comparison
-from egoqa.harness.report.compare.figures import Scope
-from egoqa.harness.report.compare.paper import Layout, check_columns, paper_table
+from egoqa.harness.report.compare.paper import Layout, Scope, check_columns, paper_table
 from egoqa.harness.report.formats import render
 from kit.results import made, questions
 

@@ -16,7 +16,7 @@ from egoqa.harness.report.compare.pairs import Pair, pairs
 from egoqa.harness.report.compare.questions import on_labelled_questions, on_shared_questions, with_other_media
 from egoqa.harness.report.measures import ACCURACY, SIM, JudgeMeasures, Mean, Measure, grouped, measures
 from egoqa.harness.report.remarks import remarks
-from egoqa.harness.report.summary import Summary, given_away
+from egoqa.harness.report.summary import Scores, Summary, given_away
 from egoqa.harness.report.usage import TOKEN_KINDS
 from egoqa.harness.runs.record import Run
 
@@ -29,11 +29,9 @@ class Caveats(Struct, frozen=True):
     complete: bool = True
 
     @classmethod
-    def worst(cls, parts: Iterable[Self]) -> Self:
-        trained_on, replaced, complete = zip(
-            *((p.trained_on, p.replaced_answers, p.complete) for p in parts), strict=True
-        )
-        return cls(max(trained_on), max(replaced), all(complete))
+    def worst(cls, parts: Sequence[Self]) -> Self:
+        trained_on, replaced = max(part.trained_on for part in parts), max(part.replaced_answers for part in parts)
+        return cls(trained_on, replaced, all(part.complete for part in parts))
 
     def marked(self, name: str, seeds: int) -> str:
         """Tables get copied one at a time, so a row's name carries its warnings into each."""
@@ -80,7 +78,7 @@ class Entry:
         judges = [j for j in first.run.header.judges if all(j.model in seed.summary.judges for seed in seeds)]
         records = [record for seed in seeds for record in seed.run.records]
         pooled = replace(first.run, header=replace(first.run.header, judges=judges), records=records)
-        caveats = Caveats.worst(seed.caveats for seed in seeds)
+        caveats = Caveats.worst([seed.caveats for seed in seeds])
         return cls(name, Summary(pooled, first.summary.by), caveats, first.all_questions, seeds)
 
     @property
@@ -99,16 +97,18 @@ class Entry:
     def seed_numbers(self) -> list[int]:
         return [member.run.header.settings["seed"] for member in self.members]
 
+    def scores(self, group: str | None = None) -> Scores:
+        return self.summary.overall if group is None else self.summary.groups[group]
+
     def mean(self, measure: Measure, group: str | None = None) -> Mean:
-        return (self.summary.overall if group is None else self.summary.groups[group]).of(measure)
+        return self.scores(group).of(measure)
 
     def std(self, measure: Measure = ACCURACY, group: str | None = None) -> float | None:
         """Over the seeds or, of a single run's accuracy, over its shuffles."""
         if self.seeds:
             means = [mean for seed in self.seeds if (mean := seed.mean(measure, group).mean) is not None]
             return statistics.stdev(means) if len(means) == len(self.seeds) else None
-        scores = self.summary.overall if group is None else self.summary.groups[group]
-        return scores.std if measure.name == ACCURACY.name else None
+        return self.scores(group).std if measure.name == ACCURACY.name else None
 
     @property
     def phases(self) -> list[str]:
@@ -154,6 +154,10 @@ class Comparison:
     rows: list[Entry]  # what is scored and tested: the runs, with an experiment's seeds folded into one
     by: str
     seed: int
+    questions: int  # that are scored
+    open_ended: bool
+    groups: list[str]
+    measures: dict[str, Measure]  # those that any run has
     measure: Measure | None  # what the tests compare; None without answers
     differences: dict[str, list[str | None]]
     pairs: list[Pair]
@@ -161,25 +165,8 @@ class Comparison:
     remarks: list[str]
 
     @property
-    def questions(self) -> int:
-        return len(self.runs[0].run.samples)
-
-    @property
-    def open_ended(self) -> bool:
-        return self.runs[0].run.header.open_ended
-
-    @property
-    def groups(self) -> list[str]:
-        return list(self.runs[0].summary.groups)
-
-    @property
     def types(self) -> list[str]:
         return list(grouped(self.runs[0].run.records, "type"))
-
-    @property
-    def measures(self) -> dict[str, Measure]:
-        """Those that any run has."""
-        return {name: measure for run in self.runs for name, measure in run.summary.measures.items()}
 
     @property
     def incomplete(self) -> list[str]:
@@ -261,6 +248,10 @@ def comparison(
         rows=rows,
         by=by,
         seed=seed,
+        questions=len(cut[0].samples),
+        open_ended=cut[0].header.open_ended,
+        groups=list(entries[0].summary.groups),
+        measures={name: found for entry in entries for name, found in entry.summary.measures.items()},
         measure=tested,
         differences=differences(runs),
         pairs=pairs({row.name: row.run for row in rows}, tested, seed, by),
@@ -368,7 +359,7 @@ def _row_json(row: Entry, runs: Mapping[str, Json]) -> Json:
         return runs[row.name] | about
 
     def with_spread(group: str | None) -> Json:
-        scores: Json = to_builtins(row.summary.overall if group is None else row.summary.groups[group])
+        scores: Json = to_builtins(row.scores(group))
         for name, measure in row.summary.measures.items():
             scores["measures"][name]["seed_std"] = row.std(measure, group)
         return scores | {"std": row.std(ACCURACY, group)}

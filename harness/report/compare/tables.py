@@ -9,7 +9,7 @@ from egoqa.harness.core.plural import counted
 from egoqa.harness.report.compare.comparison import Comparison, Entry, judges_in, wins
 from egoqa.harness.report.compare.pairs import ALL_PAIRS_UP_TO, Pair, PairTest
 from egoqa.harness.report.measures import ACCURACY, GOOD_SIM, Measure
-from egoqa.harness.report.run_tables import EVIDENCE_NOTE, baselines_note, evidence_columns
+from egoqa.harness.report.run_tables import EVIDENCE_NOTE, baselines_note, evidence_columns, status_columns
 from egoqa.harness.report.table import (
     NOTHING,
     Cell,
@@ -25,7 +25,6 @@ from egoqa.harness.report.table import (
     percent,
 )
 from egoqa.harness.report.usage import TOKEN_KINDS
-from egoqa.harness.runs.record import STATUSES
 
 _TEST_COLUMNS = ["Gap", "95% interval", "p", "Verdict"]
 _DIGESTS = ("weights", "other_weights", "templates")
@@ -251,11 +250,8 @@ def _costs(compared: Comparison) -> Table:
 
 
 def _replies(runs: Sequence[Entry]) -> Table:
-    scores = [run.summary.overall for run in runs]
-    columns = [(status.title(), [count(one.status[status]) for one in scores]) for status in STATUSES]
-    if any(Phase.READING in run.summary.endings for run in runs):
-        columns.append(("Read by model", [count(one.read_by_model) for one in scores]))
-    return _table("Replies", runs, columns)
+    with_readings = any(Phase.READING in run.summary.endings for run in runs)
+    return _table("Replies", runs, status_columns([run.scores() for run in runs], with_readings))
 
 
 def _differences(compared: Comparison) -> list[Table]:

@@ -23,8 +23,7 @@ def overview(compared: Comparison, with_costs: bool) -> Json:
     first, measure, rows = compared.shared[0], compared.measure, compared.rows
     colours = {run.name: place for place, row in enumerate(rows) for run in row.members}
     summaries, lists = [run.summary for run in compared.runs], dict[str, Json]()
-    by_type = [Summary(row.run, "type") for row in rows]
-    charts = {"domain": [row.summary for row in rows], "type": by_type}
+    charts = {"domain": [row.summary for row in rows], "type": [Summary(row.run, "type") for row in rows]}
     return {
         "title": ", ".join(dict.fromkeys(run.header.settings["task"] for run in compared.shared)),
         "split": first.header.settings["split"],

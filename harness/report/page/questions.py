@@ -12,7 +12,7 @@ from egoqa.harness.prompting.frames import FramePlan
 from egoqa.harness.report.compare.comparison import Comparison
 from egoqa.harness.report.compare.pairs import same_answer
 from egoqa.harness.report.compare.questions import choices
-from egoqa.harness.report.measures import EXACT_MATCH, Measure, judges_of, measures, own_measures
+from egoqa.harness.report.measures import EXACT_MATCH, Measure, judge_measures, judges_of, measures, own_measures
 from egoqa.harness.report.page.prompts import Prompts, present, seconds_text
 from egoqa.harness.report.table import number, percent
 from egoqa.harness.runs.record import Dialogue, Exchange, Record, Run, Shown, Trial
@@ -158,7 +158,7 @@ class _Results:
     def _judged(self, judge: str, verdict: Json) -> Json:
         said = verdict["status"]
         if said == "judged":
-            top = self._judges[judge].score.scale.top
+            top = (self._judges.get(judge) or judge_measures(judge)).score.scale.top
             said = f"{'yes' if verdict['correct'] else 'no'}, {verdict['score']:g} of {top:g}"
         call = self._run.calls.get(verdict.get("call") or "")
         return present({"summary": f"Judge {judge}: {said}", "reply": call and call.response.text})

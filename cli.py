@@ -5,12 +5,26 @@ import os
 import signal
 import sys
 import warnings
+from collections import UserDict
+from importlib import import_module
 from typing import Any
 
 import click
 
-from egoqa.commands import asking, cache, data, demo, findings, models, runs, suite, train, tuning
 from egoqa.errors import EgoqaError
+
+_MODULES = {
+    "ask": "asking", "cache": "cache", "compare": "findings", "data": "data", "demo": "demo", "models": "models",
+    "replay": "runs", "run": "runs", "runs": "findings", "score": "runs", "show": "findings", "submit": "runs",
+    "suite": "suite", "tasks": "data", "train": "train", "tune": "tuning", "view": "findings",
+}  # fmt: skip
+
+
+class _Commands(UserDict[str, Any]):
+    """Imports a command's module when the command is looked up."""
+
+    def __getitem__(self, name: str) -> Any:
+        return getattr(import_module(f"egoqa.commands.{self.data[name]}"), name)
 
 
 class _Main(click.Group):
@@ -28,15 +42,15 @@ class _Main(click.Group):
             raise click.ClickException(plain(str(error))) from None
 
 
-@click.group("egoqa", cls=_Main, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(
+    "egoqa",
+    cls=_Main,
+    commands=_Commands(_MODULES),
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
 @click.version_option(package_name="egoqa")
 def cli() -> None:
     """Cached, replayable benchmarks for egocentric video question answering."""
-
-
-for module in (runs, asking, demo, suite, train, tuning, findings, models, data, cache):
-    for command in module.COMMANDS:
-        cli.add_command(command)
 
 
 def main() -> None:

@@ -42,6 +42,3 @@ def ask(clip: str, question: str, choices: tuple[str, ...], as_json: bool, **set
     if record.status != "answered":
         cause = {"truncated": "was cut off; raise --max-tokens", "blocked": "was blocked by the provider"}
         raise api.EgoqaError(f"the reply {cause.get(record.status, 'gives no clear answer')}: {record.reply!r}")
-
-
-COMMANDS = [ask]

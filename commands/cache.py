@@ -11,12 +11,12 @@ from egoqa.harness.core.plural import counted
 _CONFLICTS_SHOWN = 10
 
 
-@click.group("cache")
-def group() -> None:
+@click.group()
+def cache() -> None:
     """Inspect, prune, repair, export or import the cache."""
 
 
-@group.command(cls=options.Command)
+@cache.command(cls=options.Command)
 @options.settings("cache", "prices")
 @options.output
 def info(cache: str | None, prices: str | None, style: str, as_json: bool) -> None:
@@ -29,7 +29,7 @@ def info(cache: str | None, prices: str | None, style: str, as_json: bool) -> No
     print_result(about, [holdings_table("Cache", about)], style, as_json)
 
 
-@group.command(cls=options.Command)
+@cache.command(cls=options.Command)
 @click.option("--model", multiple=True, metavar="NAME", help="A model as `cache info` names it. May be repeated.")
 @click.option("--older-than", type=float, metavar="DAYS", help="Calls made more than this many days ago.")
 @click.option(
@@ -99,7 +99,7 @@ def prune(
         raise EgoqaError("nothing was removed, since that was not agreed to. To go on, give --yes")
 
 
-@group.command(cls=options.Command)
+@cache.command(cls=options.Command)
 @options.settings("cache")
 def verify(cache: str | None) -> None:
     """Check the database and every entry's checksum."""
@@ -113,7 +113,7 @@ def verify(cache: str | None) -> None:
     click.echo("The cache is sound.")
 
 
-@group.command(cls=options.Command)
+@cache.command(cls=options.Command)
 @options.settings("cache")
 def repair(cache: str | None) -> None:
     """Rebuild a damaged cache from its intact entries."""
@@ -127,7 +127,7 @@ def repair(cache: str | None) -> None:
         tell("The cache is sound, so nothing was changed.")
 
 
-@group.command(cls=options.Command)
+@cache.command(cls=options.Command)
 @click.argument("out", metavar="FILE", type=click.Path())
 @options.settings("cache")
 def export(out: str, cache: str | None) -> None:
@@ -139,7 +139,7 @@ def export(out: str, cache: str | None) -> None:
     tell(f"Wrote {out}")
 
 
-@group.command("import", cls=options.Command)
+@cache.command("import", cls=options.Command)
 @click.argument("sources", metavar="FILE|RUN...", nargs=-1, required=True, type=click.Path())
 @options.settings("cache")
 def import_(sources: tuple[str, ...], cache: str | None) -> None:
@@ -164,6 +164,3 @@ def import_(sources: tuple[str, ...], cache: str | None) -> None:
                 f"{source}: this cache knows other weights for {counted(result.other_weights, 'model name')}. "
                 "--offline goes on using those. To use the imported ones, give --out a run folder that they made"
             )
-
-
-COMMANDS = [group]

@@ -79,6 +79,3 @@ def clean(task: str, data: str, out: str) -> None:
     from egoqa.commands.terminal import print_result
 
     print_result(None, [api.clean_data(task, data, out)])
-
-
-COMMANDS = [tasks, data]

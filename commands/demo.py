@@ -38,6 +38,3 @@ def demo(live: bool, out: Path | None, cache: str | None, style: str, as_json: b
     else:
         print_result(result.to_json(), comparison_tables(result), style, as_json)
     raise SystemExit(1 if result.incomplete else 0)
-
-
-COMMANDS = [demo]

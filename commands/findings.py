@@ -145,6 +145,3 @@ def _require_complete(incomplete: list[str]) -> None:
 
     if incomplete:
         raise EgoqaError(f"{', '.join(incomplete)} {'is' if len(incomplete) == 1 else 'are'} incomplete")
-
-
-COMMANDS: list[click.Command] = [show, runs, compare, view]

@@ -111,6 +111,3 @@ def _limit(value: int | None, unit: str) -> str:
 
 def _source(known: "Json") -> str:
     return f"Limits and dates are from the vendors' documentation on {known['checked']}; $EGOQA_MODELS overrides them."
-
-
-COMMANDS = [models]

@@ -232,6 +232,3 @@ def _advice(summary: "Summary") -> str:
         return "" if made.header.predictions_from else "; `egoqa run` with the same options asks again for failed calls"
     judges = [name for name, verdicts in summary.verdicts.items() if verdicts.status["error"]]
     return f"; `egoqa score RUN --judge {judges[0]}` asks for the missing verdicts" if judges else ""
-
-
-COMMANDS = [run, score, replay, submit]

@@ -84,6 +84,3 @@ def _pairs(texts: tuple[str, ...], option: str, advice: str) -> dict[str, str]:
     if any("=" not in text for text in texts):
         raise click.BadParameter(advice, param_hint=option)
     return dict(text.split("=", 1) for text in texts)
-
-
-COMMANDS = [suite]

@@ -30,6 +30,3 @@ def train(task: str, dry_run: bool, **settings: Any) -> None:
     folder = api.train(task, watcher=Terminal(), **settings)
     if processes.rank() == 0:
         tell(f"Evaluate it with `egoqa run {task} --model {settings['model']} --adapter {folder} ...`")
-
-
-COMMANDS = [train]

@@ -25,6 +25,3 @@ def tune(
     tuned = tune(folders, out, measure=measure, trust=trust)
     print_result(tuned, [tuning_table(tuned)], style, as_json)
     tell(f"Wrote {tuned['path']}. Use it with --method route -M routes={tuned['path']}")
-
-
-COMMANDS = [tune]

@@ -9,8 +9,6 @@ from enum import StrEnum
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from msgspec import convert, to_builtins
-
 from egoqa.cache.keys import Json, digest
 from egoqa.harness.core.sizes import SQUARE_SIDE, Size, capped
 
@@ -108,6 +106,8 @@ class Message:
 
     @classmethod
     def from_json(cls, value: Json) -> Self:
+        from msgspec import convert  # not at the top, since `egoqa run --help` imports this module
+
         return cls(convert(value["role"], Role), tuple(map(_part, convert(value["parts"], list[str | Json]))))
 
 
@@ -227,6 +227,8 @@ class Response:
         return round(1 / math.fsum(math.exp(value - top) for value in self.values.values()), 6)
 
     def to_json(self) -> Json:
+        from msgspec import to_builtins
+
         nested = ("usage", "retried", "sharing")
         return {name: to_builtins(value) if name in nested else value for name, value in _keyed(self).items()}
 
@@ -275,6 +277,8 @@ def _keyed(value: object) -> Json:
 
 
 def _part(value: str | Json) -> Part:
+    from msgspec import convert
+
     if isinstance(value, str):
         return value
     if "path" in value:  # a run folder must never be able to point at a file

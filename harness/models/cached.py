@@ -16,7 +16,7 @@ from egoqa.harness.core.chat import Response
 from egoqa.harness.core.files import read_table, user_path
 from egoqa.harness.core.plugins import mistake
 from egoqa.harness.core.plural import counted
-from egoqa.harness.core.settings import Settings, changed_settings
+from egoqa.harness.core.settings import Settings
 from egoqa.harness.models.base import Backend, Context, Failure, Job, Provider, Result
 from egoqa.harness.models.released.v0_1_faults import holds_fault, stored_reply
 from egoqa.harness.models.same_weights import WeightsCheck
@@ -27,6 +27,7 @@ from egoqa.harness.prompting.prompter import decoding_of
 from egoqa.harness.runs.record import ModelRef
 
 TRAINING_FILE = "egoqa-training.json"
+_OPTIONS = "provider_options"
 _POLL_SECONDS = 0.5
 _REMINDER_SECONDS = 300
 _MARKS = Notes(NoteKind.MARKS, list[str], "marks")
@@ -34,10 +35,14 @@ _MARKS = Notes(NoteKind.MARKS, list[str], "marks")
 
 def identity_note(spec: ModelSpec) -> str:
     """The name under which the cache remembers what a model's options stood for."""
-    own = changed_settings(spec.recorded())
-    own.pop("dtype", None)  # every note has that one, whatever its provider
     named = [str(spec), spec.address, spec.revision, spec.adapter, vars(spec).get("dtype")]
-    return IDENTITIES.name(digest([*named, *own.items()]))
+    return IDENTITIES.name(digest([*named, *_reply_options(spec).items()]))
+
+
+def _reply_options(spec: ModelSpec) -> Json:
+    """The provider's recorded options that are set. They are in the identity; `hf/` puts --dtype there itself."""
+    recorded = {name: value for name, value in spec.recorded().items() if name != "dtype"}
+    return {name: value for name, value in recorded.items() if getattr(spec, name) != spec.declared()[name].default}
 
 
 class CachedModel:
@@ -52,9 +57,7 @@ class CachedModel:
         self._quiet_until = 0.0
         remembered = IDENTITIES.get(store, self.note)
         known = known or (remembered.identity if remembered else None)
-        found = provider.identify(store, known, online)
-        if not isinstance(found, dict | None):
-            raise mistake(provider.identify, "must return a dict of what decides the model's replies, or None")
+        found = self._identify(known, online)
         self.confirmed = found is not None
         self.identified = bool(found or known)
         # No reply is ever stored under the placeholder, so every call of an unidentified model misses.
@@ -85,7 +88,7 @@ class CachedModel:
 
     def require_reachable(self) -> None:
         """Cached replies can be used under a remembered identity, but a new call needs a confirmed one."""
-        if not self.confirmed and (found := self.provider.identify(self.store, None, True)) != self.identity:
+        if not self.confirmed and (found := self._identify(None, True)) != self.identity:
             where = f" at {self.provider.spec.address}" if self.provider.spec.address else ""
             if found:
                 raise Stopped(f"cannot tell which weights {self.name}{where} has; run again, or give --revision")
@@ -111,6 +114,14 @@ class CachedModel:
                     self._quiet_until = time.monotonic() + _REMINDER_SECONDS
                     notify(f"Waiting for {counted(len(jobs), 'call')} that {' and '.join(claim.holders)} will make.")
                 time.sleep(_POLL_SECONDS)
+
+    def _identify(self, known: Json | None, online: bool) -> Json | None:
+        if (found := self.provider.identify(self.store, known, online)) is None:
+            return None
+        if not isinstance(found, dict):
+            raise mistake(self.provider.identify, "must return a dict of what decides the model's replies, or None")
+        weights = {name: value for name, value in found.items() if name != _OPTIONS}  # it may be an earlier identity
+        return weights | {_OPTIONS: options} if (options := _reply_options(self.provider.spec)) else weights
 
     def _opened(self, spending: Spending, prices: PriceBook, notify: Callable[[str], None]) -> Backend:
         if self._backend is None:

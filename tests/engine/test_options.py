@@ -7,6 +7,11 @@ from pathlib import Path
 import pytest
 
 from egoqa import api, suites
+from egoqa.cache.store import Store
+from egoqa.harness.core.options import option
+from egoqa.harness.models.cached import CachedModel
+from egoqa.harness.models.hosted.spec import HostedSpec
+from egoqa.harness.models.resolver import provider_for
 from kit.commands import flags, prompt_text
 from kit.training import Listener
 
@@ -109,3 +114,18 @@ def test_a_method_reads_any_setting_by_its_name(run):
 
     with pytest.raises(api.EgoqaError, match=r"exchanges 3 300\.0"):
         run(method=Curious(), concurrency=3)
+
+
+def test_a_recorded_option_of_a_provider_keeps_its_replies_apart(server, tmp_path):
+    class Spec(HostedSpec):
+        top_p = option(float, "Changes replies.")
+
+    def model(online=True, **values):
+        provider = provider_for("openai/stand-in", base_url=server.url)
+        provider.spec = Spec.of(provider.spec).replace(**values)
+        with Store(tmp_path / "cache") as store:
+            return CachedModel(provider, store, online).identity
+
+    narrow, plain, wide = model(top_p=0.1), model(timeout=1.0), model(top_p=0.9)
+    assert narrow != plain != wide != narrow and plain == model()
+    assert (model(False, top_p=0.1), model(False)) == (narrow, plain)

@@ -45,11 +45,9 @@ def cache_info(cache: AnyPath | None = None, *, prices: AnyPath | None = None, w
             for stored, call in stored_calls(reader, watcher or Watcher()):
                 tally.add(stored, call)
         size = database.stat().st_size
-    sums = tally.to_json()
-    counts = {name: model["calls"] for name, model in sums["by_model"].items()}
     frames = FrameStore(database.parent)
     decoded = {"frames_bytes": frames.size, "frames_limit": frames.limit}
-    return {"folder": str(database.parent), "bytes": size, **decoded, "models": counts, **sums}
+    return {"folder": str(database.parent), "bytes": size, **decoded, **tally.to_json()}
 
 
 def cache_prune(

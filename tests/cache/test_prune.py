@@ -48,7 +48,8 @@ def test_info_gives_size_dates_and_dollars_for_each_model(folder, egoqa):
     assert (local["usd"], local["unpriced_calls"]) == (0, 0)
     assert local["statuses"] == {"complete": 1, "truncated": 0, "blocked": 1, "empty": 1}
     assert 0 < paid["bytes"] + local["bytes"] < about["bytes"]
-    assert (about["calls"], about["usd"], about["models"]) == (6, 9, {"hf/small": 3, "lab/paid": 3})
+    counts = {name: model["calls"] for name, model in about["by_model"].items()}
+    assert (about["calls"], about["usd"], counts) == (6, 9, {"hf/small": 3, "lab/paid": 3})
     shown = egoqa("cache", "info", "--cache", folder, "--prices", "prices.toml").stdout
     for text in ("$9.00", day(40), "lab/paid: 1 truncated"):
         assert text in shown

@@ -18,7 +18,8 @@ def test_an_export_is_sorted_and_serves_an_offline_run(run, options, egoqa, tmp_
     names = [json.loads(line)["name"] for line in (tmp_path / "calls.jsonl").read_text().splitlines()[1:]]
     assert names == sorted(names)
     assert "8 calls added" in egoqa("cache", "import", "calls.jsonl", "--cache", "other").stderr
-    assert json.loads(egoqa("cache", "info", "--cache", "other", "--json").stdout)["models"] == {"openai/stand-in": 8}
+    about = json.loads(egoqa("cache", "info", "--cache", "other", "--json").stdout)
+    assert {name: model["calls"] for name, model in about["by_model"].items()} == {"openai/stand-in": 8}
     assert run(method="icl", cache="other", out="again", offline=True).records == first.records
 
 

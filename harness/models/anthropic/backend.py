@@ -1,7 +1,6 @@
 """Claude through the Anthropic SDK: ordinary calls and Message Batches."""
 
-import json
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from datetime import datetime, timedelta
 from typing import IO
 
@@ -15,7 +14,7 @@ from egoqa.harness.models.anthropic import wire
 from egoqa.harness.models.anthropic.provider import Anthropic
 from egoqa.harness.models.base import Context, Job
 from egoqa.harness.models.hosted.backend import HostedBackend, Send
-from egoqa.harness.models.hosted.batch.service import BatchService, Status
+from egoqa.harness.models.hosted.batch.service import BatchService, Status, rows_by
 from egoqa.harness.models.hosted.content import JPEG, UPLOAD_SECONDS
 from egoqa.harness.models.hosted.faults import Fault, Kind, error_text, http_fault, named
 from egoqa.harness.models.hosted.sdk import Sdk, content
@@ -92,7 +91,7 @@ class AnthropicBatches(BatchService):
                     break
                 recent += [batch] if batch.id not in others and _rows(batch) == len(ticket.keys) else []
         for batch in reversed(recent):
-            if batch.processing_status != "ended" or dict(self.download(batch.id)).keys() == set(ticket.keys):
+            if batch.processing_status != "ended" or self.download(batch.id).keys() == set(ticket.keys):
                 return batch.id
         return None
 
@@ -104,12 +103,11 @@ class AnthropicBatches(BatchService):
             ended = batch.processing_status == "ended"
             return Status(ended, text, (name,) if ended and batch.results_url else ())
 
-    def download(self, file: str) -> Iterator[tuple[str, Json]]:
+    def download(self, file: str) -> dict[str, Json]:
         """From our own address: the SDK would send the key to whichever one the job names."""
         with _SDK.faults():
             reply = self._client.get(f"/v1/messages/batches/{file}/results", cast_to=httpx2.Response)
-            for row in map(json.loads, filter(bytes.strip, reply.content.splitlines())):
-                yield row["custom_id"], row
+            return rows_by("custom_id", reply.content)
 
     def read(self, row: Json, decoding: Decoding) -> Response:
         result = row.get("result")

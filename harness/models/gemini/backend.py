@@ -1,21 +1,28 @@
-"""Gemini through the google-genai SDK."""
+"""Gemini through the google-genai SDK: ordinary calls and the Developer API's batch jobs."""
 
 import io
-from collections.abc import Generator, Sequence
+from collections.abc import Collection, Generator, Sequence
+from typing import IO, cast
 
+from google import genai
 from google.genai import types
 
-from egoqa.harness.core.chat import Response
+from egoqa.cache.keys import Json
+from egoqa.harness.core.chat import Decoding, Response
 from egoqa.harness.models.base import Context, Job, Result
 from egoqa.harness.models.gemini import wire
-from egoqa.harness.models.gemini.batch import GeminiBatches
 from egoqa.harness.models.gemini.caches import ContextCaches, GeminiBatchCaches, Leases
 from egoqa.harness.models.gemini.client import connect, faults, within
 from egoqa.harness.models.gemini.provider import Gemini, Vertex
 from egoqa.harness.models.hosted.backend import HostedBackend, Send
+from egoqa.harness.models.hosted.batch.service import BatchCaches, BatchService, Status, rows_by
 from egoqa.harness.models.hosted.content import JPEG
-from egoqa.harness.models.hosted.faults import Fault, named
+from egoqa.harness.models.hosted.faults import Fault, Kind, error_text, named, says_cache_gone
 from egoqa.harness.models.hosted.sharing import Round, Share
+from egoqa.harness.models.hosted.tickets import Ticket
+
+_ENDED = ("succeeded", "partially succeeded", "failed", "cancelled", "expired")
+_INVALID = (3, 9, 400)  # gRPC's two codes for what HTTP calls 400
 
 
 class GeminiBackend(HostedBackend):
@@ -99,7 +106,7 @@ class GeminiBackend(HostedBackend):
         with faults():
             return named(self._client.files.upload(file=io.BytesIO(frame), config=config).uri)
 
-    def batch_service(self) -> GeminiBatches | None:
+    def batch_service(self) -> BatchService | None:
         if isinstance(self.provider, Vertex):
             return None
         caches = GeminiBatchCaches(self._leases, self.retrier, self._without_cache)
@@ -115,3 +122,57 @@ class GeminiBackend(HostedBackend):
         self._caches.close()
         self.meter.end_round()
         self._client.close()
+
+
+class GeminiBatches(BatchService):
+    file_bytes = 500_000_000  # the service takes 2 GB, which leaves room for a prefix whose cache is refused
+    file_rows = 50_000
+
+    def __init__(self, client: genai.Client, model: str, writer: wire.Writer, caches: BatchCaches) -> None:
+        self._client, self._model, self._writer = client, model, writer
+        self.caches = caches
+
+    def row(self, job: Job, share: Share, cache: str | None) -> Json:
+        system, turns = self._writer.prompt(job, share, cached=bool(cache))
+        request = {
+            "contents": list(map(wire.as_json, turns)),
+            "systemInstruction": wire.as_json(system) if system else None,
+            "cachedContent": cache,
+            "generationConfig": self._writer.generation(job.request.decoding),
+        }
+        return {"key": job.key, "request": {name: value for name, value in request.items() if value}}
+
+    def upload(self, file: IO[bytes], token: str) -> str:
+        config = types.UploadFileConfig(mime_type="jsonl", display_name=token)
+        with faults():
+            return named(self._client.files.upload(file=cast(io.IOBase, file), config=config).name)
+
+    def create(self, file: str, token: str) -> str:
+        with faults():
+            return named(self._client.batches.create(model=self._model, src=file, config={"display_name": token}).name)
+
+    def find(self, ticket: Ticket, others: Collection[str]) -> str | None:
+        with faults():
+            jobs = self._client.batches.list(config={"page_size": 100})
+            return next((job.name for job in jobs if job.display_name == ticket.token), None)
+
+    def status(self, name: str) -> Status:
+        with faults():
+            job = self._client.batches.get(name=name)
+            state = named(job.state and job.state.value).partition("_STATE_")[2].replace("_", " ").lower()
+        return Status(state in _ENDED, state, (job.dest.file_name,) if job.dest and job.dest.file_name else ())
+
+    def download(self, file: str) -> dict[str, Json]:
+        with faults():
+            return rows_by("key", self._client.files.download(file=file) or b"")
+
+    def read(self, row: Json, decoding: Decoding) -> Response:
+        if "response" in row:
+            return wire.read(row["response"], decoding)
+        text = error_text(problem := row.get("error") or row.get("status") or row)
+        status = 400 if isinstance(problem, dict) and problem.get("code") in _INVALID else None
+        raise Fault(Kind.CACHE_GONE if says_cache_gone(text) else Kind.REFUSED, text, status=status)
+
+    def discard(self, file: str) -> None:
+        with faults():
+            self._client.files.delete(name=file)

@@ -128,7 +128,7 @@ def _granted(cache: types.CachedContent, asked: float) -> float:
 
 
 @dataclass
-class _Entry:
+class _Prefix:
     cut: Cut
     left: int = 0  # calls of this round that have not ended
     lasting: bool = False  # the next round may use it
@@ -147,7 +147,7 @@ class ContextCaches:
     def __init__(self, leases: Leases, without: Callable[[object], None]) -> None:
         """`without` is told why a prefix goes without a cache."""
         self._leases, self._without = leases, without
-        self._entries: dict[Cut, _Entry] = {}
+        self._prefixes: dict[Cut, _Prefix] = {}
         self._closed = threading.Event()
         self._keeper: threading.Thread | None = None
         self._refusals = 0  # caches in a row behind which the service took no request
@@ -156,123 +156,123 @@ class ContextCaches:
     def begin(self, plan: Round) -> None:
         """Keep the caches of the last round that this one uses, and delete the others."""
         readers = Counter(share.context for share in plan.shares.values() if share.context)
-        self._release_for_good([entry for cut, entry in self._entries.items() if cut not in readers])
-        self._entries = {cut: self._entries.get(cut) or _Entry(cut) for cut in readers}
-        for cut, entry in self._entries.items():
-            entry.left, entry.lasting = readers[cut], plan.lasting
-        if self._entries and not self._keeper:
+        self._release_for_good([prefix for cut, prefix in self._prefixes.items() if cut not in readers])
+        self._prefixes = {cut: self._prefixes.get(cut) or _Prefix(cut) for cut in readers}
+        for cut, prefix in self._prefixes.items():
+            prefix.left, prefix.lasting = readers[cut], plan.lasting
+        if self._prefixes and not self._keeper:
             self._keeper = threading.Thread(target=self._keep_alive, daemon=True)
             self._keeper.start()
 
     @contextmanager
     def use(self, job: Job, share: Share, spare: float) -> Iterator[str | None]:
         """Around one attempt. Gives the cache's name, or None to send the prefix with the request."""
-        entry = self._entries.get(share.context) if share.context else None
-        name = self._name(entry, job, share, spare) if entry else None
+        prefix = self._prefixes.get(share.context) if share.context else None
+        name = self._name(prefix, job, share, spare) if prefix else None
         try:
             yield name
         except Fault as fault:
-            if entry and name and (fault.kind is Kind.CACHE_GONE or fault.status == 404):
-                self._lost(entry, name)
+            if prefix and name and (fault.kind is Kind.CACHE_GONE or fault.status == 404):
+                self._lost(prefix, name)
                 raise Fault(Kind.CACHE_GONE, str(fault)) from None
             raise
-        if entry and name and entry.lease:
-            entry.used, self._refusals = True, 0
+        if prefix and name and prefix.lease:
+            prefix.used, self._refusals = True, 0
 
     def refused(self, share: Share, fault: Fault) -> None:
         """The service has taken a request only without this cache. Unless another call has used it, give it up."""
-        if share.context and (entry := self._entries.get(share.context)):
-            with entry.lock:
-                if entry.lease and not entry.used:
-                    entry.setbacks, self._refusals = _MOST_SETBACKS, self._refusals + 1
-                    self._release(entry)
+        if share.context and (prefix := self._prefixes.get(share.context)):
+            with prefix.lock:
+                if prefix.lease and not prefix.used:
+                    prefix.setbacks, self._refusals = _MOST_SETBACKS, self._refusals + 1
+                    self._release(prefix)
                     self._without(fault)
 
     def ended(self, share: Share) -> None:
-        if share.context and (entry := self._entries.get(share.context)):
-            with entry.lock:
-                entry.left -= 1
-                if not entry.left and not entry.lasting:
-                    self._release(entry)
-                elif entry.lease:
-                    self._leases.entered(entry.lease)  # so that this call's reply carries the storage until now
+        if share.context and (prefix := self._prefixes.get(share.context)):
+            with prefix.lock:
+                prefix.left -= 1
+                if not prefix.left and not prefix.lasting:
+                    self._release(prefix)
+                elif prefix.lease:
+                    self._leases.entered(prefix.lease)  # so that this call's reply carries the storage until now
 
     def due(self, share: Share) -> list[str]:
         """The names of this share's caches, and of those that have no calls left."""
         retired, self._retired = self._retired, []
-        return retired + (self._entries[share.context].names if share.context else [])
+        return retired + (self._prefixes[share.context].names if share.context else [])
 
     def close(self) -> None:
         self._closed.set()
         self.begin(Round())
 
-    def _release_for_good(self, entries: list[_Entry]) -> None:
+    def _release_for_good(self, prefixes: list[_Prefix]) -> None:
         deadline = time.monotonic() + _CLOSING
-        for entry in entries:
-            entry.released = True
-            self._retired += entry.names
-        for entry in sorted(entries, key=lambda entry: entry.lock.locked()):
+        for prefix in prefixes:
+            prefix.released = True
+            self._retired += prefix.names
+        for prefix in sorted(prefixes, key=lambda prefix: prefix.lock.locked()):
             # A cache that is being made this moment is worth a short wait, so that it can be deleted too.
-            if entry.lock.acquire(timeout=max(deadline - time.monotonic(), 0.01)):
+            if prefix.lock.acquire(timeout=max(deadline - time.monotonic(), 0.01)):
                 try:
-                    self._release(entry)
+                    self._release(prefix)
                 finally:
-                    entry.lock.release()
+                    prefix.lock.release()
 
-    def _name(self, entry: _Entry, job: Job, share: Share, spare: float) -> str | None:
-        with entry.lock:
-            if entry.released:
+    def _name(self, prefix: _Prefix, job: Job, share: Share, spare: float) -> str | None:
+        with prefix.lock:
+            if prefix.released:
                 raise Cancelled
-            if entry.lease and (entry.lease.closed or entry.lease.end <= time.time()):
-                self._release(entry)
-            hopeful = max(entry.setbacks, self._refusals) < _MOST_SETBACKS
-            if entry.lease is None and hopeful and (entry.left > 1 or entry.lasting):
-                self._make(entry, job, share, spare)
-            return entry.lease.name if entry.lease else None
+            if prefix.lease and (prefix.lease.closed or prefix.lease.end <= time.time()):
+                self._release(prefix)
+            hopeful = max(prefix.setbacks, self._refusals) < _MOST_SETBACKS
+            if prefix.lease is None and hopeful and (prefix.left > 1 or prefix.lasting):
+                self._make(prefix, job, share, spare)
+            return prefix.lease.name if prefix.lease else None
 
-    def _make(self, entry: _Entry, job: Job, share: Share, spare: float) -> None:
+    def _make(self, prefix: _Prefix, job: Job, share: Share, spare: float) -> None:
         try:
-            entry.lease = self._leases.make(job, share, LIFETIME, spare)
+            prefix.lease = self._leases.make(job, share, LIFETIME, spare)
         except Unaffordable:
-            entry.setbacks = _MOST_SETBACKS
+            prefix.setbacks = _MOST_SETBACKS
             return
         except Fault as fault:
             if fault.kind is Kind.UNREACHABLE:
                 raise
             # If the key or the model is at fault, the call itself will say so.
             final = fault.kind in (Kind.REFUSED, Kind.FATAL, Kind.CACHE_GONE)
-            entry.setbacks = _MOST_SETBACKS if final else entry.setbacks + 1
-            if entry.setbacks < _MOST_SETBACKS or (fault.delay and not final):
+            prefix.setbacks = _MOST_SETBACKS if final else prefix.setbacks + 1
+            if prefix.setbacks < _MOST_SETBACKS or (fault.delay and not final):
                 raise
             self._without(fault)
             return
-        entry.used = False
-        entry.names.append(entry.lease.name)
-        if entry.released:
-            self._release(entry)
+        prefix.used = False
+        prefix.names.append(prefix.lease.name)
+        if prefix.released:
+            self._release(prefix)
             raise Cancelled
 
-    def _lost(self, entry: _Entry, name: str) -> None:
-        with entry.lock:
-            if entry.lease and entry.lease.name == name:
-                entry.setbacks += not entry.used
-                self._release(entry)
-                if entry.setbacks >= _MOST_SETBACKS:
+    def _lost(self, prefix: _Prefix, name: str) -> None:
+        with prefix.lock:
+            if prefix.lease and prefix.lease.name == name:
+                prefix.setbacks += not prefix.used
+                self._release(prefix)
+                if prefix.setbacks >= _MOST_SETBACKS:
                     self._without("the service keeps losing it")
 
-    def _release(self, entry: _Entry) -> None:
-        if entry.lease:
-            self._leases.close(entry.lease)
-            entry.lease = None
+    def _release(self, prefix: _Prefix) -> None:
+        if prefix.lease:
+            self._leases.close(prefix.lease)
+            prefix.lease = None
 
     def _keep_alive(self) -> None:
         while not self._closed.wait(_TICK):
-            for entry in self._entries.values():
-                if (lease := entry.lease) and entry.left and lease.due and time.time() >= entry.renew_after:
-                    with entry.lock:
-                        if entry.lease is lease:
-                            entry.renew_after = time.time() + lease.seconds / 10
-                            entry.lease = self._leases.renew(lease, LIFETIME)
+            for prefix in self._prefixes.values():
+                if (lease := prefix.lease) and prefix.left and lease.due and time.time() >= prefix.renew_after:
+                    with prefix.lock:
+                        if prefix.lease is lease:
+                            prefix.renew_after = time.time() + lease.seconds / 10
+                            prefix.lease = self._leases.renew(lease, LIFETIME)
 
 
 class GeminiBatchCaches(BatchCaches):

@@ -8,7 +8,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from egoqa.errors import EgoqaError
-from egoqa.harness.core.chat import Phase, Request, Response, say
+from egoqa.harness.core.chat import Request, Response, say
 from egoqa.harness.models.base import Backend, Context, Job, Result
 from egoqa.harness.models.hosted.batch.jobs import Batches
 from egoqa.harness.models.hosted.batch.service import BatchService
@@ -131,7 +131,7 @@ class HostedBackend(Backend):
         return self._count(job, request)  # some servers refuse a limit that leaves no room to think
 
     def _count(self, job: Job, request: Request) -> int:
-        probe = Job(job.key, request, Phase.CLASSIFICATION, job.label)
+        probe = replace(job, request=request)
 
         def attempt(timeout: float) -> Response:
             try:

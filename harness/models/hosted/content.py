@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from egoqa.cache.frames import FrameStore
-from egoqa.harness.core.chat import Image, Phase, Role, Video
+from egoqa.harness.core.chat import Image, Role, Video
 from egoqa.harness.media.images import encode_image, encode_picture, resized
 from egoqa.harness.models.base import Job
 from egoqa.harness.models.hosted.provider import Hosted
@@ -63,10 +63,10 @@ class Encoder:
                     # A cut-off reply can end in half a surrogate pair.
                     turn.pieces += [part.encode(errors="replace").decode()] if part else []
                     continue
-                # A dialogue's frames come again in its next turn. What goes into a context cache is sent only once.
-                again = job.phase is Phase.DIALOGUE or (end is None and (number, index) < share.reused)
+                # What goes into a context cache is sent only once.
+                again = share.continued or (end is None and (number, index) < share.reused)
                 least = 0 if too_heavy else _WORTH_UPLOADING if again else None
-                keep = again or job.phase is Phase.STEPS
+                keep = again or share.followed
                 turn.pieces += self._frames(part, request.decoding.media_resolution, keep, least)
                 if (number, index + 1) in marked:
                     turn.marks.add(len(turn.pieces) - 1)

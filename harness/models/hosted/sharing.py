@@ -83,6 +83,8 @@ class Share:
     cuts: tuple[Cut, ...] = ()  # prefixes for the service's prompt cache, the shortest first
     context: Cut | None = None  # the prefix that is in a context cache
     reused: Position = (0, 0)  # other calls send what is before this too
+    continued: bool = False  # by a dialogue's next turn, which sends all its frames again
+    followed: bool = False  # by a later call that may show the same frames
     least: int = 0  # fewer calls than this would go without the cache
     hours: float = 0.0  # for how long the context cache may be kept before it has lost half of its saving
 
@@ -145,7 +147,9 @@ class Planner:
             if self._kind == "context":
                 obstacle = obstacle or next(filter(None, map(self._obstacle, share.cuts)), None)
                 share = self._in_context(job, chain, users, warm, growing, batch) or share
-            shares[job.key] = replace(share, reused=reused)
+            shares[job.key] = replace(
+                share, reused=reused, continued=job.phase is Phase.DIALOGUE, followed=job.phase in _FOLLOWED
+            )
         readers = Counter(share.context for share in shares.values() if share.context)
         for key, share in shares.items():
             # The other calls that have this prefix may all have got a longer one.

@@ -1,7 +1,6 @@
 """Chat completions through the OpenAI SDK: ordinary calls and the Batch API."""
 
-import json
-from collections.abc import Collection, Generator, Iterator, Sequence
+from collections.abc import Collection, Generator, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import IO
@@ -12,7 +11,7 @@ from egoqa.cache.keys import Json
 from egoqa.harness.core.chat import Decoding, Response
 from egoqa.harness.models.base import Context, Job, Result
 from egoqa.harness.models.hosted.backend import HostedBackend, Send
-from egoqa.harness.models.hosted.batch.service import BatchService, Status
+from egoqa.harness.models.hosted.batch.service import BatchService, Status, rows_by
 from egoqa.harness.models.hosted.faults import Fault, Kind, error_text, named
 from egoqa.harness.models.hosted.listing import NoListing
 from egoqa.harness.models.hosted.provider import Hosted
@@ -20,7 +19,7 @@ from egoqa.harness.models.hosted.sdk import Sdk, content
 from egoqa.harness.models.hosted.sharing import Round, Share
 from egoqa.harness.models.hosted.tickets import Ticket
 from egoqa.harness.models.openai import served, wire
-from egoqa.harness.models.openai.model import ChatModel
+from egoqa.harness.models.openai.provider import OpenAI
 from egoqa.harness.models.openai.truncation import TruncationGuard
 
 _SDK = Sdk(openai, "openai", "OPENAI_CUSTOM_HEADERS")
@@ -30,9 +29,9 @@ _ENDED = ("completed", "failed", "expired", "cancelled")
 
 
 class OpenAIBackend(HostedBackend):
-    provider: ChatModel
+    provider: OpenAI
 
-    def __init__(self, provider: ChatModel, context: Context) -> None:
+    def __init__(self, provider: OpenAI, context: Context) -> None:
         key = provider.key()
         super().__init__(provider, context, key)
         self._client = _connect(provider, key)
@@ -88,7 +87,7 @@ def _connect(provider: Hosted, key: str | None) -> openai.OpenAI:
     return openai.OpenAI(base_url=provider.endpoint.address, **options)
 
 
-def _guard_for(provider: ChatModel, context: Context) -> TruncationGuard | None:
+def _guard_for(provider: OpenAI, context: Context) -> TruncationGuard | None:
     """None for the services and servers that refuse a prompt that is too long."""
     if provider.at_vendor or not provider.compatible or provider.facts.refuses_long_prompts:
         return None
@@ -138,12 +137,9 @@ class OpenAIBatches(BatchService):
             files = tuple(file for file in (batch.output_file_id, batch.error_file_id) if file)
             return Status(batch.status in _ENDED, text, files, any(e.code == "token_limit_exceeded" for e in errors))
 
-    def download(self, file: str) -> Iterator[tuple[str, Json]]:
+    def download(self, file: str) -> dict[str, Json]:
         with _SDK.faults():
-            for line in self._client.files.content(file).content.splitlines():
-                if line.strip():
-                    row = json.loads(line)
-                    yield row["custom_id"], row
+            return rows_by("custom_id", self._client.files.content(file).content)
 
     def read(self, row: Json, decoding: Decoding) -> Response:
         reply = row.get("response")

@@ -18,7 +18,7 @@ from egoqa.harness.models.hosted.faults import (
     malformed,
 )
 from egoqa.harness.models.hosted.sharing import Share
-from egoqa.harness.models.openai.model import ChatModel
+from egoqa.harness.models.openai.provider import OpenAI
 
 _BLOCKS = re.compile(r"content_filter|(image_)?content_policy_violation|invalid_prompt|data_?inspection_?failed", re.I)
 _CUT_OFF = ("length", "max_tokens", "model_length")
@@ -30,7 +30,7 @@ _MARKS = {
 
 
 class Writer:
-    def __init__(self, provider: ChatModel, encoder: Encoder) -> None:
+    def __init__(self, provider: OpenAI, encoder: Encoder) -> None:
         self._provider, self._encoder = provider, encoder
 
     def body(self, job: Job, share: Share) -> Json:

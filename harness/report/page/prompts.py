@@ -122,7 +122,7 @@ def _facts(response: Response) -> list[str]:
     facts, usage = [], response.usage
     if response.finish == "length" and response.values is None:
         facts.append("cut off by the output limit")
-    if response.reason:
+    if response.reason and response.finish == "blocked":
         facts.append(f"blocked: {response.reason}")
     if usage.reported and usage.input:
         facts.append(f"{count(usage.input).text} tokens in, {count(usage.output + usage.thinking).text} out")

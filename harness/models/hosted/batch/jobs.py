@@ -310,7 +310,7 @@ class Batches:
 
     def _download(self, file: str) -> dict[str, Json]:
         try:
-            return self._retrier.call(lambda: dict(self._service.download(file)))
+            return self._retrier.call(lambda: self._service.download(file))
         except Fault as fault:
             if fault.status != 404:
                 raise

@@ -1,7 +1,8 @@
 """What a service must offer for batch jobs."""
 
+import json
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import IO
 
@@ -18,6 +19,11 @@ class Status:
     text: str  # the state, with the service's counts or its reason for failing
     files: tuple[str, ...] = ()  # of results
     queue_full: bool = False  # it was rejected as a whole, because the account may not queue so many tokens
+
+
+def rows_by(field: str, lines: bytes) -> dict[str, Json]:
+    """From a file of JSON Lines."""
+    return {row[field]: row for row in map(json.loads, filter(bytes.strip, lines.splitlines()))}
 
 
 class BatchCaches:
@@ -64,7 +70,7 @@ class BatchService(ABC):
     def status(self, name: str) -> Status: ...
 
     @abstractmethod
-    def download(self, file: str) -> Iterator[tuple[str, Json]]:
+    def download(self, file: str) -> dict[str, Json]:
         """Rows of results, by key."""
 
     @abstractmethod

@@ -7,6 +7,7 @@ from egoqa.harness.report.compare.comparison import comparison
 from egoqa.harness.report.compare.names import experiment_of, seed_rows
 from egoqa.harness.report.compare.tables import comparison_tables
 from egoqa.harness.report.formats import render
+from egoqa.harness.runs.record import ModelRef
 from kit.results import made, questions
 
 SAMPLES = questions(4)
@@ -49,7 +50,7 @@ def test_seeds_that_gave_the_same_replies_are_remarked():
         {"header": {"identity": {"commit": "2"}}},
         {"header": {"adapter": "ft"}},
         {"header": {"templates": {"system": "Hi"}}},
-        {"header": {"judges": [{"model": "openai/j", "identity": {}}]}},
+        {"header": {"judges": [ModelRef("openai/j", {})]}},
         {"seed": 0},
     ],
 )
@@ -74,7 +75,7 @@ def test_a_folded_row_is_named_by_what_its_runs_share(names, row):
 
 def test_a_judge_that_one_seed_lacks_is_not_averaged_over_the_others():
     samples = questions(2, answer="cup", options=())
-    judged = made(samples, ["cup"] * 2, header={"judges": [{"model": "j", "identity": {}}]})
+    judged = made(samples, ["cup"] * 2, header={"judges": [ModelRef("j", {})]})
     verdict = {"j": {"status": "judged", "correct": True, "score": 5}}
     judged = replace(judged, records=[replace(record, verdicts=verdict) for record in judged.records])
     (row,) = comparison([judged, made(samples, ["mug"] * 2, seed=1)], row_names="aa").to_json()["folded"]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec import convert
 
-from egoqa.cache.database import CacheError, Reader, database_in, explained_errors
+from egoqa.cache.database import CacheError, CacheReader, database_in, explained_errors
 from egoqa.cache.entries import CALL, Entry
 from egoqa.cache.frames import FrameStore
 from egoqa.cache.keys import Json, digest
@@ -41,7 +41,7 @@ def cache_info(cache: AnyPath | None = None, *, prices: AnyPath | None = None, w
     """
     database, tally, size = database_in(cache), _tally(prices), 0
     if cache or database.exists():  # the default cache is empty until the first run makes it
-        with Reader(database) as reader:
+        with CacheReader(database) as reader:
             for stored, call in stored_calls(reader, watcher or Watcher()):
                 tally.add(stored, call)
         size = database.stat().st_size
@@ -87,7 +87,7 @@ def cache_prune(
         return older_than is None or call.days_old(now) > older_than
 
     tally, names, present = _tally(prices), [], set()
-    with Reader(database) as reader:
+    with CacheReader(database) as reader:
         for stored, call in stored_calls(reader, watcher):
             present.add(call.model)
             if chosen(call):
@@ -111,7 +111,7 @@ def cache_prune(
     return found | {"removed": len(names)}
 
 
-def _imprints_of(models: set[str], reader: Reader) -> list[str]:
+def _imprints_of(models: set[str], reader: CacheReader) -> list[str]:
     identities = [IDENTITIES.from_json(note.value).identity for note in reader.entries(IDENTITIES.kind, "", Watcher())]
     return [digest(one) for one in identities if f"{one.get('provider')}/{one.get('name')}" in models]
 
@@ -141,7 +141,7 @@ def cache_export(out: AnyPath, cache: AnyPath | None = None, *, watcher: Watcher
     """Write every call to a file. An earlier export is replaced only if none of its calls would be lost."""
     if (path := user_path(out)).exists() and not is_export(path):
         raise CacheError(f"{out} exists and is not a cache export; choose another name")
-    with Reader(database_in(cache)) as reader, replacing(path) as scratch:
+    with CacheReader(database_in(cache)) as reader, replacing(path) as scratch:
         with open(scratch, "wb") as file:
             file.writelines(line.encode() for line in export_lines(reader, watcher or Watcher()))
         if path.exists() and not has_all_calls_of(scratch, path):

@@ -1,10 +1,10 @@
 """A first run on full-size frames against a vendor's loopback server: bytes sent, CPU seconds and peak memory.
 
     python benchmarks/hosted_large.py DATA openai/gpt-6-luna --method rd
-    python benchmarks/hosted_large.py DATA openai/own --checkout OLD --limit 200
+    python benchmarks/hosted_large.py DATA openai/own --limit 200
 
-DATA is an EgoCross folder. Options after the model go to `egoqa run`. With --checkout, the run uses the code in that
-other checkout, and the servers of this one. The figures are those of the run's process, without the server.
+DATA is an EgoCross folder. Options after the model go to `egoqa run`. The figures are those of the run's
+process, without the server.
 """
 
 import argparse
@@ -26,14 +26,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("model")
-    parser.add_argument("--checkout", type=Path, default=ROOT)
     given, options = parser.parse_known_args()
     kind = SERVERS[given.model.partition("/")[0]]
     with kind(lambda body: "Final Answer: A", keep_bodies=False) as server, tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "egoqa.cli", "run", "egocross", "--model", given.model, "--yes", *options]
         command += ["--data", str(given.data.resolve()), "--base-url", server.url, "--cache", "cache", "--out", "run"]
         environment = {name: value for name, value in os.environ.items() if not name.endswith("_API_KEY")}
-        environment |= {"PYTHONPATH": str(given.checkout.resolve() / ".dev"), "XDG_STATE_HOME": folder}
+        environment |= {"PYTHONPATH": str(ROOT / ".dev"), "XDG_STATE_HOME": folder}
         process = subprocess.Popen(command, cwd=folder, env=environment, stdout=subprocess.DEVNULL)
         _, status, used = os.wait4(process.pid, 0)
     print(

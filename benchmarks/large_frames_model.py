@@ -1,6 +1,6 @@
 """The model of large_frames.py. It answers at once and reads no frame, so that filling the cache is quick."""
 
-from egoqa.harness.models.base import Backend, Provider, Response  # earlier versions have them here too
+from egoqa.api import Backend, Provider, Response
 
 
 class Replies(Backend):

@@ -1,7 +1,7 @@
 """Counts that do not depend on the machine, from Reflective Dialogue with tiny random models on the CPU.
 
-Run: python benchmarks/local_counts.py passes --data DIR --earlier CHECKOUT   (forward passes, as on an 80 GB card)
-     python benchmarks/local_counts.py tokens --data DIR                      (tokens computed, against zero-shot)
+Run: python benchmarks/local_counts.py passes --data DIR   (forward passes, as on an 80 GB card)
+     python benchmarks/local_counts.py tokens --data DIR   (tokens computed, against zero-shot)
 """
 
 import argparse
@@ -17,24 +17,22 @@ from prefix_reuse_common import random_model, timed
 from egoqa import api
 from kit.tiny import NEWER
 
-# Run once with each egoqa. Both are told that they have Qwen3-VL-4B on a card of 80 GB: 8.9 GB of weights, and
+# In a process of its own, egoqa is told that it has Qwen3-VL-4B on a card of 80 GB: 8.9 GB of weights, and
 # 147,456 bytes for each token.
 _COUNT_PASSES = """
 import sys, tempfile, torch
 from egoqa import api
-from egoqa.harness.models.hf import engine
+from egoqa.harness.models.hf import devices, engine, estimates
 
 room = 80e9 - 8.9e9 - (3 << 29)
 engine.Engine._capacity = lambda self: room / 147_456
-if hasattr(engine, "GPU_ROWS"):
-    from egoqa.harness.models.hf import devices, estimates
-    start = engine.Engine.__init__
-    def as_on_a_gpu(self, *given, **more):
-        start(self, *given, **more)
-        self._on_cpu = False
-    engine.Engine.__init__, engine.CPU_ROWS = as_on_a_gpu, engine.GPU_ROWS
-    devices.cards = lambda device: [devices.Card(80e9, True)]
-    estimates.ExactEstimates._bytes = lambda self, dtype: (8.9e9, 147_456)
+start = engine.Engine.__init__
+def as_on_a_gpu(self, *given, **more):
+    start(self, *given, **more)
+    self._on_cpu = False
+engine.Engine.__init__, engine.CPU_ROWS = as_on_a_gpu, engine.GPU_ROWS
+devices.cards = lambda device: [devices.Card(80e9, True)]
+estimates.ExactEstimates._bytes = lambda self, dtype: (8.9e9, 147_456)
 
 passes = []
 torch.nn.modules.module.register_module_forward_hook(
@@ -49,14 +47,10 @@ print(len(passes), len(run.calls), sum(call.response.usage.output for call in ru
 
 
 def passes(given: argparse.Namespace, folder: Path) -> None:
-    model, found = random_model("qwen3_vl", folder / "model", given.data, text=TEXT, vision=VISION), []
-    for name, checkout in (("egoqa", None), ("earlier", given.earlier)):
-        env = os.environ | ({"PYTHONPATH": str(checkout.resolve() / ".dev")} if checkout else {})
-        command = [sys.executable, "-c", _COUNT_PASSES, str(model), given.data]
-        count, calls, tokens = map(int, subprocess.check_output(command, env=env, cwd=folder).split())
-        print(f"{name}: {count:,} forward passes for {calls:,} calls and {tokens:,} reply tokens", flush=True)
-        found.append(count)
-    print(f"{found[0] / found[1]:.3f} times the forward passes")
+    model = random_model("qwen3_vl", folder / "model", given.data, text=TEXT, vision=VISION)
+    command = [sys.executable, "-c", _COUNT_PASSES, str(model), given.data]
+    count, calls, tokens = map(int, subprocess.check_output(command, cwd=folder).split())
+    print(f"{count:,} forward passes for {calls:,} calls and {tokens:,} reply tokens")
 
 
 def tokens(given: argparse.Namespace, folder: Path) -> None:
@@ -78,12 +72,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("count", choices=("passes", "tokens"))
     parser.add_argument("--data", required=True, type=os.path.abspath, help="the EgoCross folder")
-    parser.add_argument("--earlier", type=Path, help="passes: a checkout of the egoqa to compare with")
     parser.add_argument("--architecture", action="append", choices=NEWER, help="tokens: only this one")
     parser.add_argument("--frames", type=int, help="tokens: at most so many for each question and example")
     given = parser.parse_args()
-    if given.count == "passes" and not given.earlier:
-        parser.error("passes needs --earlier")
     with tempfile.TemporaryDirectory() as folder:
         (passes if given.count == "passes" else tokens)(given, Path(folder))
 

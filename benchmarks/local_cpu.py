@@ -1,7 +1,6 @@
-"""A small RD run with the real SmolVLM2 on the CPU, against an earlier egoqa and against llama.cpp's server.
+"""A small RD run with the real SmolVLM2 on the CPU, against llama.cpp's server.
 
-Run: python benchmarks/local_cpu.py --data DIR --earlier CHECKOUT
-     python benchmarks/local_cpu.py --data DIR --llama-server PROGRAM --gguf MODEL.gguf --mmproj MMPROJ.gguf
+Run: python benchmarks/local_cpu.py --data DIR --llama-server PROGRAM --gguf MODEL.gguf --mmproj MMPROJ.gguf
 
 docs/performance.md says how the server was built and the files were converted.
 """
@@ -31,16 +30,14 @@ class Result(NamedTuple):
     in_calls: float
     computed: int  # prompt tokens
     frames: int  # distinct ones
-    replies: list[str]
 
 
-def run(data: str, options: Sequence[str], checkout: Path | None = None) -> Result:
-    env = os.environ | ({"PYTHONPATH": str(checkout / ".dev")} if checkout else {})
+def run(data: str, options: Sequence[str]) -> Result:
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-c", "from egoqa.cli import main; main()", "run", "egocross", "--data", data]
         start = time.perf_counter()
         done = subprocess.run(
-            [*command, *WORK, *options, "--cache", "cache", "--out", "run"], cwd=folder, env=env, capture_output=True
+            [*command, *WORK, *options, "--cache", "cache", "--out", "run"], cwd=folder, capture_output=True
         )
         seconds = time.perf_counter() - start
         if done.returncode:
@@ -52,7 +49,6 @@ def run(data: str, options: Sequence[str], checkout: Path | None = None) -> Resu
         sum(response.latency for response in responses),
         sum(response.usage.input - response.usage.cached for response in responses),
         len({part.digest for call in calls for part in call.request.media()}),
-        [response.text for response in responses],
     )
 
 
@@ -89,14 +85,6 @@ def llama_server(given: argparse.Namespace) -> Iterator[str]:
             server.terminate()
 
 
-def against_earlier(given: argparse.Namespace) -> None:
-    options = ["--model", MODEL, "--max-frames", "2"]
-    show("earlier, float32", theirs := run(given.data, options, given.earlier.resolve()))
-    show("egoqa, float32", ours := run(given.data, options))
-    compare(ours, theirs)
-    print(f"the same reply in {sum(map(str.__eq__, ours.replies, theirs.replies))} of {len(ours.replies)} calls")
-
-
 def against_llama(given: argparse.Namespace) -> None:
     """llama.cpp makes two tiles of 64 tokens from a frame and egoqa one, so it gets half as many frames."""
     start = time.perf_counter()
@@ -113,18 +101,11 @@ def against_llama(given: argparse.Namespace) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--data", required=True, type=os.path.abspath, help="the EgoCross folder")
-    parser.add_argument("--earlier", type=Path, help="a checkout of the egoqa to compare with")
-    parser.add_argument("--llama-server", help="the program")
-    parser.add_argument("--gguf", help="SmolVLM2-256M in bfloat16")
-    parser.add_argument("--mmproj", help="its vision tower in bfloat16")
+    parser.add_argument("--llama-server", required=True, help="the program")
+    parser.add_argument("--gguf", required=True, help="SmolVLM2-256M in bfloat16")
+    parser.add_argument("--mmproj", required=True, help="its vision tower in bfloat16")
     parser.add_argument("--llama-flag", action="append", default=[], help="one more argument for the server")
-    given = parser.parse_args()
-    if not (given.earlier or given.llama_server) or (given.llama_server and not (given.gguf and given.mmproj)):
-        parser.error("give --earlier, or --llama-server with --gguf and --mmproj")
-    if given.earlier:
-        against_earlier(given)
-    if given.llama_server:
-        against_llama(given)
+    against_llama(parser.parse_args())
 
 
 if __name__ == "__main__":

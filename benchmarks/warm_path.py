@@ -1,9 +1,8 @@
 """A fully cached RD run, `score` and `--help`, against reading the frames and against Inspect.
 
-python benchmarks/warm_path.py DATA [--inspect PATH/TO/inspect] [--earlier CHECKOUT]
+python benchmarks/warm_path.py DATA [--inspect PATH/TO/inspect]
 
-DATA is an EgoCross folder. Inspect is `pip install inspect-ai`, best in an environment of its own. CHECKOUT is
-another version of this repository.
+DATA is an EgoCross folder. Inspect is `pip install inspect-ai`, best in an environment of its own.
 """
 
 import argparse
@@ -55,7 +54,7 @@ def inspect_seconds(program: str, run: api.Run, work: Path) -> float:
     return seconds
 
 
-def main(data: Path, inspect: str | None, earlier: Path | None, work: Path) -> None:
+def main(data: Path, inspect: str | None, work: Path) -> None:
     os.environ |= {"EGOQA_CACHE": str(work / "cache"), "XDG_STATE_HOME": str(work / "state")}
     with OpenAIServer(keep_bodies=False) as server:
         model = "openai/gpt-4o-mini"  # priced, as most are; the loopback server bills nothing
@@ -63,12 +62,9 @@ def main(data: Path, inspect: str | None, earlier: Path | None, work: Path) -> N
         frames = {part.path for call in run.calls.values() for part in call.request.media()}
         command = [EGOQA, "run", "egocross", "--model", model, "--base-url", server.url, "--method", "rd"]
         command += ["--data", str(data)]
-        as_earlier = ["env", f"PYTHONPATH={earlier}/.dev"]
-        warm, warm_earlier, hashing = [], [], []
+        warm, hashing = [], []
         for n in range(REPEATS):
             warm.append(timed([*command, "--out", f"warm{n}"], work))
-            if earlier:
-                warm_earlier.append(timed([*as_earlier, *command, "--out", f"earlier{n}"], work).seconds)
             hashing.append(hashing_seconds(frames | {f.path for s in run.support for f in s.frames}))
         if server.calls != len(run.calls):
             raise SystemExit("the cached runs made calls")
@@ -81,9 +77,6 @@ def main(data: Path, inspect: str | None, earlier: Path | None, work: Path) -> N
     print(f"cached RD run, {len(run.records)} questions: {cached:.2f} s, {max(t.megabytes for t in warm):.0f} MB")
     print(f"reading and hashing its frames: {read:.2f} s; the run takes {cached / read:.1f} times that")
     print(f"egoqa --help: {helping:.3f} s; score: {scoring:.2f} s; replay: {median(EGOQA, 'replay', 'run'):.2f} s")
-    if earlier:
-        theirs = statistics.median(warm_earlier)
-        print(f"earlier version: cached RD run {theirs:.2f} s; --help {median(*as_earlier, EGOQA, '--help'):.3f} s")
     if inspect:
         theirs = median(inspect, "--help")
         print(
@@ -98,7 +91,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--inspect")
-    parser.add_argument("--earlier", type=lambda name: Path(name).resolve())
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        main(arguments.data.resolve(), arguments.inspect, arguments.earlier, Path(folder))
+        main(arguments.data.resolve(), arguments.inspect, Path(folder))

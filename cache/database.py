@@ -13,7 +13,7 @@ from diskcache.core import DBNAME, METADATA, MODE_RAW
 
 from egoqa.cache.entries import Entry
 from egoqa.cache.keys import FORMAT
-from egoqa.cache.progress import Progress, tracked
+from egoqa.cache.progress import Tracker, tracked
 from egoqa.errors import EgoqaError
 
 REPAIR_HINT = "Run `egoqa cache repair`, which keeps every intact entry"
@@ -118,7 +118,7 @@ def open_bounded(folder: Path, limit: int) -> Any:
     )
 
 
-class Reader:
+class CacheReader:
     """Reads a whole database in linear time, which diskcache cannot, and stores nothing in it.
 
     Opening it refuses a database that is cut off, that is not egoqa's or that has a newer format.
@@ -149,7 +149,7 @@ class Reader:
         query = "SELECT count(*) FROM Cache INDEXED BY Cache_key_raw WHERE key >= ? AND key < ? AND rowid <= ?"
         return int(self._rows(query, prefix, prefix + _AFTER_ANY_NAME, self._last_row)[0][0])
 
-    def entries(self, prefix: str, title: str, progress: Progress) -> Iterator[Entry]:
+    def entries(self, prefix: str, title: str, progress: Tracker) -> Iterator[Entry]:
         """Those whose names begin with `prefix`, in the order of their names. Raises at one that is damaged."""
         for rows in tracked(self._by_name(prefix), title, self.count(prefix), progress):
             for name, packed in rows:
@@ -157,7 +157,7 @@ class Reader:
                     raise Damaged(self.database, f"entry {name} is damaged")
                 yield entry
 
-    def faults(self, progress: Progress) -> Iterator[str]:
+    def faults(self, progress: Tracker) -> Iterator[str]:
         """Every fault in the entries and in the database around them. Raises `Damaged` if it cannot read on."""
         if not self._has_entries:
             yield f"{self.database}: the cache is damaged (it has no table of entries)"

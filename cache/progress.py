@@ -7,7 +7,7 @@ from typing import Protocol, TypeVar
 Batch = TypeVar("Batch", bound=Sized)
 
 
-class Progress(Protocol):
+class Tracker(Protocol):
     """The part of the harness's `Watcher` that the cache uses."""
 
     def begin(self, title: str, total: int) -> None: ...
@@ -18,7 +18,7 @@ class Progress(Protocol):
 
 
 @contextmanager
-def stage(progress: Progress, title: str, total: int) -> Iterator[None]:
+def stage(progress: Tracker, title: str, total: int) -> Iterator[None]:
     progress.begin(title, total)
     try:
         yield
@@ -26,7 +26,7 @@ def stage(progress: Progress, title: str, total: int) -> Iterator[None]:
         progress.end()
 
 
-def tracked(batches: Iterable[Batch], title: str, total: int, progress: Progress) -> Iterator[Batch]:
+def tracked(batches: Iterable[Batch], title: str, total: int, progress: Tracker) -> Iterator[Batch]:
     with stage(progress, title, total):
         for batch in batches:
             yield batch

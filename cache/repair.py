@@ -11,9 +11,9 @@ from itertools import count
 from pathlib import Path
 from typing import BinaryIO
 
-from egoqa.cache.database import KEY_COLUMN, VALUE_COLUMN, CacheError, Damaged, Reader, explained_errors
+from egoqa.cache.database import KEY_COLUMN, VALUE_COLUMN, CacheError, CacheReader, Damaged, explained_errors
 from egoqa.cache.entries import CALL, Entry
-from egoqa.cache.progress import Progress, tracked
+from egoqa.cache.progress import Tracker, tracked
 from egoqa.cache.store import Store
 
 _PAGES_AT_ONCE = 2000
@@ -30,10 +30,10 @@ class Repaired:
     damaged_copy: Path  # where the old database is kept
 
 
-def faults(database: Path, progress: Progress) -> list[str]:
+def faults(database: Path, progress: Tracker) -> list[str]:
     found = []
     try:
-        with Reader(database) as reader:
+        with CacheReader(database) as reader:
             for fault in reader.faults(progress):
                 found.append(fault)
     except Damaged as error:
@@ -41,7 +41,7 @@ def faults(database: Path, progress: Progress) -> list[str]:
     return found
 
 
-def repair(database: Path, progress: Progress) -> Repaired | None:
+def repair(database: Path, progress: Tracker) -> Repaired | None:
     """None if the cache is sound. The old database stays in its place until the new one is complete."""
     from egoqa.cache.claims import guard, live_claims
 
@@ -64,7 +64,7 @@ def repair(database: Path, progress: Progress) -> Repaired | None:
     return Repaired(calls, kept)
 
 
-def _intact(database: Path, progress: Progress) -> Iterator[list[Entry]]:
+def _intact(database: Path, progress: Tracker) -> Iterator[list[Entry]]:
     with open(database, "rb") as file:
         pages = _Pages(file)
         numbers = range(1, pages.count + 1)

@@ -7,7 +7,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from egoqa.cache.database import CacheError, Damaged, Reader, database_in, explained_errors, is_started, open_diskcache
+from egoqa.cache.database import (
+    CacheError,
+    CacheReader,
+    Damaged,
+    database_in,
+    explained_errors,
+    is_started,
+    open_diskcache,
+)
 from egoqa.cache.entries import CALL, Entry
 from egoqa.cache.frames import FrameStore
 from egoqa.cache.keys import FORMAT, Json
@@ -43,14 +51,14 @@ class Store:
             with guard(self.folder):
                 if not self.database.exists():
                     return open_diskcache(self.folder)
-        Reader(self.database).close()
+        CacheReader(self.database).close()
         return open_diskcache(self.folder)
 
     def _open_copy(self) -> Any:
         """diskcache writes as it opens, so a read-only cache is read through a copy."""
         self._scratch = tempfile.TemporaryDirectory(prefix="egoqa-")
         if self.database.exists():
-            with Reader(self.database) as reader:
+            with CacheReader(self.database) as reader:
                 reader.copy_to(Path(self._scratch.name, self.database.name))
         return open_diskcache(Path(self._scratch.name))
 

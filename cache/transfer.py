@@ -7,11 +7,11 @@ from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
-from egoqa.cache.database import CacheError, Reader
+from egoqa.cache.database import CacheError, CacheReader
 from egoqa.cache.entries import CALL, Entry
 from egoqa.cache.keys import FORMAT, Json, canonical
 from egoqa.cache.notes import IDENTITIES, IMPRINTS, KnownModel
-from egoqa.cache.progress import Progress, tracked
+from egoqa.cache.progress import Tracker, tracked
 from egoqa.cache.store import Faulty, Store
 
 T = TypeVar("T")
@@ -31,7 +31,7 @@ class Imported:
     other_weights: int = 0  # model names that stand for other weights here, which `--offline` goes on using
 
 
-def export_lines(reader: Reader, progress: Progress) -> Iterator[str]:
+def export_lines(reader: CacheReader, progress: Tracker) -> Iterator[str]:
     """Calls, and what is known of the weights that gave them. Notes about this machine's files and jobs stay."""
     left = sum(map(reader.count, _EXPORTED))
     yield canonical({"egoqa-cache": FORMAT, "entries": left}) + "\n"
@@ -63,7 +63,7 @@ def _call_names(export: Path) -> Iterator[bytes]:
         yield from (line.partition(b'",')[0] for line in file if line.startswith(start) and line.endswith(b"\n"))
 
 
-def read_export(path: Path, check: Callable[[str, Json], object], progress: Progress) -> list[Entry]:
+def read_export(path: Path, check: Callable[[str, Json], object], progress: Tracker) -> list[Entry]:
     """All the entries, or an error: a damaged file is not imported in part. `check` raises for a malformed value."""
     entries: dict[str, Entry] = {}
     number = 1
@@ -95,7 +95,7 @@ def read_export(path: Path, check: Callable[[str, Json], object], progress: Prog
     return list(entries.values())
 
 
-def import_entries(store: Store, entries: Sequence[Entry], faulty: Faulty, progress: Progress) -> Imported:
+def import_entries(store: Store, entries: Sequence[Entry], faulty: Faulty, progress: Tracker) -> Imported:
     """Takes calls and identities."""
     added, present, conflicts, other_weights = 0, 0, [], 0
     for batch in tracked(batched(entries), "Importing", len(entries), progress):

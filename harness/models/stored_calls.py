@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from egoqa.cache.database import CacheError, Reader
+from egoqa.cache.database import CacheError, CacheReader
 from egoqa.cache.entries import CALL, Entry
 from egoqa.cache.keys import Json
 from egoqa.errors import EgoqaError
@@ -46,7 +46,7 @@ class StoredCall(msgspec.Struct):
 _decode = msgspec.json.Decoder(StoredCall).decode
 
 
-def stored_calls(reader: Reader, watcher: Watcher) -> Iterator[tuple[Entry, StoredCall]]:
+def stored_calls(reader: CacheReader, watcher: Watcher) -> Iterator[tuple[Entry, StoredCall]]:
     for entry in reader.entries(CALL, "Reading the cache", watcher):
         try:
             call = _call_in(entry.text)

@@ -14,7 +14,7 @@ from egoqa.harness.models.anthropic import wire
 from egoqa.harness.models.anthropic.provider import Anthropic
 from egoqa.harness.models.base import Context, Job
 from egoqa.harness.models.hosted.backend import HostedBackend, Send
-from egoqa.harness.models.hosted.batch.service import BatchService, Status, rows_by
+from egoqa.harness.models.hosted.batch.service import BatchService, BatchState, rows_by
 from egoqa.harness.models.hosted.content import JPEG, UPLOAD_SECONDS
 from egoqa.harness.models.hosted.faults import Fault, Kind, error_text, http_fault, named
 from egoqa.harness.models.hosted.sdk import Sdk, content
@@ -95,13 +95,13 @@ class AnthropicBatches(BatchService):
                 return batch.id
         return None
 
-    def status(self, name: str) -> Status:
+    def status(self, name: str) -> BatchState:
         with _SDK.faults():
             batch = self._client.messages.batches.retrieve(name)
             done = _rows(batch) - batch.request_counts.processing
             text = f"{batch.processing_status.replace('_', ' ')}, {done:,} of {_rows(batch):,} calls done"
             ended = batch.processing_status == "ended"
-            return Status(ended, text, (name,) if ended and batch.results_url else ())
+            return BatchState(ended, text, (name,) if ended and batch.results_url else ())
 
     def download(self, file: str) -> dict[str, Json]:
         """From our own address: the SDK would send the key to whichever one the job names."""

@@ -7,7 +7,7 @@ from egoqa.cache.keys import Json
 from egoqa.harness.core.chat import Decoding, Response, Usage
 from egoqa.harness.models.anthropic.provider import LEAST_THINKING, Anthropic
 from egoqa.harness.models.base import Job
-from egoqa.harness.models.hosted.content import JPEG, Encoder, Piece, Turn, Uploaded
+from egoqa.harness.models.hosted.content import JPEG, EncodedMessage, Encoder, Piece, Uploaded
 from egoqa.harness.models.hosted.faults import answered, count, error_text, gave_up, malformed
 from egoqa.harness.models.hosted.sharing import Share
 
@@ -73,7 +73,7 @@ def _usage(usage: Json) -> Usage:
     return Usage(fresh + cached + written, cached, output - thinking, thinking, written)
 
 
-def _blocks(turn: Turn, mark: Json) -> list[Json]:
+def _blocks(turn: EncodedMessage, mark: Json) -> list[Json]:
     blocks: list[Json] = []
     for number, piece in enumerate(turn.pieces):
         if not isinstance(piece, str) or piece.strip():  # the service refuses a blank text

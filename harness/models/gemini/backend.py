@@ -15,7 +15,7 @@ from egoqa.harness.models.gemini.caches import ContextCaches, GeminiBatchCaches,
 from egoqa.harness.models.gemini.client import connect, faults, within
 from egoqa.harness.models.gemini.provider import Gemini, Vertex
 from egoqa.harness.models.hosted.backend import HostedBackend, Send
-from egoqa.harness.models.hosted.batch.service import BatchCaches, BatchService, Status, rows_by
+from egoqa.harness.models.hosted.batch.service import BatchCaches, BatchService, BatchState, rows_by
 from egoqa.harness.models.hosted.content import JPEG
 from egoqa.harness.models.hosted.faults import Fault, Kind, error_text, named, says_cache_gone
 from egoqa.harness.models.hosted.sharing import Round, Share
@@ -156,11 +156,11 @@ class GeminiBatches(BatchService):
             jobs = self._client.batches.list(config={"page_size": 100})
             return next((job.name for job in jobs if job.display_name == ticket.token), None)
 
-    def status(self, name: str) -> Status:
+    def status(self, name: str) -> BatchState:
         with faults():
             job = self._client.batches.get(name=name)
             state = named(job.state and job.state.value).partition("_STATE_")[2].replace("_", " ").lower()
-        return Status(state in _ENDED, state, (job.dest.file_name,) if job.dest and job.dest.file_name else ())
+        return BatchState(state in _ENDED, state, (job.dest.file_name,) if job.dest and job.dest.file_name else ())
 
     def download(self, file: str) -> dict[str, Json]:
         with faults():

@@ -10,7 +10,7 @@ from egoqa.cache.keys import Json
 from egoqa.harness.core.chat import Decoding, Response, Usage
 from egoqa.harness.models.base import Job
 from egoqa.harness.models.gemini.provider import Gemini
-from egoqa.harness.models.hosted.content import JPEG, Encoder, Piece, Turn, Uploaded
+from egoqa.harness.models.hosted.content import JPEG, EncodedMessage, Encoder, Piece, Uploaded
 from egoqa.harness.models.hosted.faults import (
     Fault,
     Kind,
@@ -23,7 +23,7 @@ from egoqa.harness.models.hosted.faults import (
 )
 from egoqa.harness.models.hosted.sharing import Share
 
-Prompt = tuple[types.Content | None, list[types.Content]]
+_Contents = tuple[types.Content | None, list[types.Content]]
 """The system instruction and the turns."""
 
 _THINKING_BUDGETS = {"none": 0, "minimal": 512, "low": 1024, "medium": 4096, "high": 24576}
@@ -38,11 +38,11 @@ class Writer:
     def __init__(self, provider: Gemini, encoder: Encoder) -> None:
         self._provider, self._encoder = provider, encoder
 
-    def prompt(self, job: Job, share: Share, cached: bool) -> Prompt:
+    def prompt(self, job: Job, share: Share, cached: bool) -> _Contents:
         """What follows the context cache, or without one the whole request."""
         return _prompt(self._encoder.turns(job, share, start=share.context.end if cached and share.context else (0, 0)))
 
-    def prefix(self, job: Job, share: Share) -> Prompt:
+    def prefix(self, job: Job, share: Share) -> _Contents:
         """A cache is counted as it is made, so a later request's resolution cannot reach its frames."""
         assert share.context
         return _prompt(self._encoder.turns(job, share, end=share.context.end), job.request.decoding.media_resolution)
@@ -114,7 +114,7 @@ def _usage(usage: Json) -> Usage:
     return Usage(prompt, min(cached, prompt), output, thinking)
 
 
-def _prompt(turns: list[Turn], resolution: str | None = None) -> Prompt:
+def _prompt(turns: list[EncodedMessage], resolution: str | None = None) -> _Contents:
     system, contents = [], []
     for turn in turns:
         parts = [_part(piece, resolution) for piece in turn.pieces]

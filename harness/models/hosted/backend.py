@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from egoqa.errors import EgoqaError
 from egoqa.harness.core.chat import Request, Response, say
 from egoqa.harness.models.base import Backend, Context, Job, Result
-from egoqa.harness.models.hosted.batch.jobs import Batches
+from egoqa.harness.models.hosted.batch.jobs import BatchJobs
 from egoqa.harness.models.hosted.batch.service import BatchService
 from egoqa.harness.models.hosted.content import Encoder
 from egoqa.harness.models.hosted.faults import Fault, Kind
@@ -61,7 +61,7 @@ class HostedBackend(Backend):
                 self.meter.price()
                 self._measure(jobs)
             if service := self.batch_service():
-                batches = Batches(service, self.provider, self.context, self.retrier, self.meter, self.scrubber)
+                batches = BatchJobs(service, self.provider, self.context, self.retrier, self.meter, self.scrubber)
                 jobs = yield from batches.run(jobs)
             yield from self.call_all(jobs, self.planner.plan(jobs))
         finally:

@@ -34,7 +34,7 @@ Piece = str | bytes | Uploaded
 
 
 @dataclass
-class Turn:
+class EncodedMessage:
     role: Role
     pieces: list[Piece] = field(default_factory=list)
     marks: set[int] = field(default_factory=set)  # the pieces with which a prefix to be cached ends
@@ -49,14 +49,16 @@ class Encoder:
         self._lock = threading.Lock()
         self._encoding = [threading.Lock() for _ in range(256)]  # calls that want the same frame wait for one
 
-    def turns(self, job: Job, share: Share, start: Position = (0, 0), end: Position | None = None) -> list[Turn]:
+    def turns(
+        self, job: Job, share: Share, start: Position = (0, 0), end: Position | None = None
+    ) -> list[EncodedMessage]:
         """The request from `start` up to `end`."""
         request, facts = job.request, self._provider.facts
         too_heavy = bool(facts.request_bytes and self._provider.size(request).bytes > facts.request_bytes)
         marked = {cut.end for cut in share.cuts}
         turns = []
         for number, message in enumerate(request.messages):
-            turn = Turn(message.role)
+            turn = EncodedMessage(message.role)
             wanted = [n for n in range(len(message.parts) or 1) if start <= (number, n) < (end or (number + 1, 0))]
             for index in wanted if message.parts else ():
                 if isinstance(part := message.parts[index], str):

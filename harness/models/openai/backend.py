@@ -11,7 +11,7 @@ from egoqa.cache.keys import Json
 from egoqa.harness.core.chat import Decoding, Response
 from egoqa.harness.models.base import Context, Job, Result
 from egoqa.harness.models.hosted.backend import HostedBackend, Send
-from egoqa.harness.models.hosted.batch.service import BatchService, Status, rows_by
+from egoqa.harness.models.hosted.batch.service import BatchService, BatchState, rows_by
 from egoqa.harness.models.hosted.faults import Fault, Kind, error_text, named
 from egoqa.harness.models.hosted.listing import NoListing
 from egoqa.harness.models.hosted.provider import Hosted
@@ -125,7 +125,7 @@ class OpenAIBatches(BatchService):
             batches = self._client.batches.list(limit=100)
             return next((job.id for job in batches if (job.metadata or {}).get("egoqa") == ticket.token), None)
 
-    def status(self, name: str) -> Status:
+    def status(self, name: str) -> BatchState:
         with _SDK.faults():
             batch = self._client.batches.retrieve(name)
             text = batch.status.replace("_", " ")
@@ -135,7 +135,9 @@ class OpenAIBatches(BatchService):
             if errors:
                 text += f": {errors[0].message}"
             files = tuple(file for file in (batch.output_file_id, batch.error_file_id) if file)
-            return Status(batch.status in _ENDED, text, files, any(e.code == "token_limit_exceeded" for e in errors))
+            return BatchState(
+                batch.status in _ENDED, text, files, any(e.code == "token_limit_exceeded" for e in errors)
+            )
 
     def download(self, file: str) -> dict[str, Json]:
         with _SDK.faults():

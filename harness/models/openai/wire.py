@@ -7,7 +7,7 @@ from typing import Any, Literal
 from egoqa.cache.keys import Json, digest
 from egoqa.harness.core.chat import Decoding, Response, Usage
 from egoqa.harness.models.base import Job
-from egoqa.harness.models.hosted.content import JPEG, Encoder, Piece, Turn
+from egoqa.harness.models.hosted.content import JPEG, EncodedMessage, Encoder, Piece
 from egoqa.harness.models.hosted.faults import (
     answered,
     count,
@@ -128,7 +128,7 @@ def _usage(usage: Json) -> Usage:
     return Usage(prompt, cached, max(completion + beyond - thinking, 0), thinking, written)
 
 
-def _message(turn: Turn, detail: str | None, mark: Json | None) -> Json:
+def _message(turn: EncodedMessage, detail: str | None, mark: Json | None) -> Json:
     texts = [piece for piece in turn.pieces if isinstance(piece, str)]
     marks = turn.marks if mark else set()
     if len(texts) == len(turn.pieces):

@@ -12,7 +12,7 @@ CAREFUL_PROMPTS = {"prompts": 2}
 """In the identity of a model whose template `needs_care`, to keep its replies apart from those to garbled prompts."""
 
 
-class Template(Protocol):
+class _TemplateTraits(Protocol):
     """What a chat template does with a conversation, as `ChatForm` describes it."""
 
     @property
@@ -28,7 +28,7 @@ class Template(Protocol):
 class EarlierReplies(Backend):
     """Gives those whose prompt was right, and loads the model only for the other calls."""
 
-    def __init__(self, form: Template, context: Context, load: Callable[[], Backend]) -> None:
+    def __init__(self, form: _TemplateTraits, context: Context, load: Callable[[], Backend]) -> None:
         self._form, self._store, self._load = form, context.store, load
         self._identity = {name: value for name, value in context.identity.items() if name not in CAREFUL_PROMPTS}
         self._model: Backend | None = None

@@ -18,7 +18,7 @@ from egoqa.harness.core.chat import Decoding, Response
 from egoqa.harness.core.plural import counted
 from egoqa.harness.models.base import Context, Failure, Job, Result
 from egoqa.harness.models.hosted.batch.plan import parcels_of
-from egoqa.harness.models.hosted.batch.service import BatchService, Status
+from egoqa.harness.models.hosted.batch.service import BatchService, BatchState
 from egoqa.harness.models.hosted.faults import Fault, Kind
 from egoqa.harness.models.hosted.meter import Meter
 from egoqa.harness.models.hosted.pool import over_budget, stopped
@@ -44,7 +44,7 @@ class _RefusedBehindCache(Failure):
     """A row that the service may take without its context cache."""
 
 
-class Batches:
+class BatchJobs:
     def __init__(
         self,
         service: BatchService,
@@ -272,20 +272,20 @@ class Batches:
             time.sleep(pause)
             pause = min(pause * 1.5, LONGEST_POLL)
 
-    def _status(self, ticket: Ticket) -> Status:
+    def _status(self, ticket: Ticket) -> BatchState:
         try:
             return self._retrier.call(lambda: self._service.status(str(ticket.name)))
         except Fault as fault:
             if fault.status not in (403, 404):
                 raise
         if ticket.missed:
-            return Status(True, "no longer at the service")
+            return BatchState(True, "no longer at the service")
         # More often the wrong key than a lost job, and submitting again would pay twice.
         self._tickets.put(replace(self._open.pop(ticket.token), missed=True))
         advice = "Use the key that submitted it. If the next run cannot find it either, its calls count as failed"
         raise stopped(self._provider.spec, f"the service does not know batch {ticket.name}. {advice}")
 
-    def _collect(self, ticket: Ticket, status: Status) -> Results[None]:
+    def _collect(self, ticket: Ticket, status: BatchState) -> Results[None]:
         outcomes = self._outcomes(ticket, status)
         again = self._refused_behind_caches(ticket, outcomes)
         jobs = [self._wanted.pop(key) for key in ticket.keys if key in self._wanted and key not in again]
@@ -300,7 +300,7 @@ class Batches:
         else:
             self._clear(ticket)
 
-    def _outcomes(self, ticket: Ticket, status: Status) -> Outcomes:
+    def _outcomes(self, ticket: Ticket, status: BatchState) -> Outcomes:
         """Of every row, also those that this command does not want."""
         rows = {key: row for file in status.files for key, row in self._download(file).items()}
         lacking = Failure(self._scrubber.message(f"batch {ticket.name} has no result for this call ({status.text})"))

@@ -14,7 +14,7 @@ from egoqa.harness.models.hosted.tickets import BatchCache, Ticket
 
 
 @dataclass(frozen=True)
-class Status:
+class BatchState:
     done: bool
     text: str  # the state, with the service's counts or its reason for failing
     files: tuple[str, ...] = ()  # of results
@@ -67,7 +67,7 @@ class BatchService(ABC):
         """The name of the job that was started for a ticket, if any was. `others` belong to other tickets."""
 
     @abstractmethod
-    def status(self, name: str) -> Status: ...
+    def status(self, name: str) -> BatchState: ...
 
     @abstractmethod
     def download(self, file: str) -> dict[str, Json]:

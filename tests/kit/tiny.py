@@ -8,11 +8,16 @@ Their replies are noise, but noise that changes with any pixel, word or position
 """
 
 import json
+import os
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from string import ascii_uppercase
 from typing import Any
+
+DEVICE = os.environ.get("EGOQA_TEST_DEVICE", "cpu")
+EXACT = {"device": DEVICE, "dtype": "float32"}
+"""The settings with which tests run and train these models."""
 
 FAMILIES = ("qwen3_vl", "qwen2_vl", "smolvlm", "video_llava")
 NEWER = ("qwen2_5_vl", "qwen3_vl_moe", "qwen3_5", "internvl", "gemma3", "gemma4")
@@ -111,10 +116,12 @@ def tiny_model(
     corpus: Sequence[str] = (_TEXT,),
     endless: bool = False,
     dtype: str = "float32",
+    sharp: bool = True,
 ) -> Path:
     """`text` and `vision` replace entries of the two configurations, and the tokenizer learns its words from `corpus`.
 
-    An `endless` model never stops by itself, so every reply is `max_tokens` long.
+    An `endless` model writes only visible tokens, so every reply is `max_tokens` long. Unless it is `sharp`, the
+    weights are as transformers starts them: in a deep model, sharp attention would blow up every rounding error.
     """
     builders = {"smolvlm": _smol, "internvl": _internvl, "gemma3": _gemma3, "gemma4": _gemma4, ONEVISION: _onevision}
     processor, config = builders.get(family, _llava if "llava" in family else _qwen)(family, corpus)
@@ -123,7 +130,9 @@ def tiny_model(
     shape = _SHAPE | {"max_position_embeddings": 65536} | _vocabulary(family, processor.tokenizer)
     config["text_config"] = shape | own_text | config.get("text_config", {}) | (text or {})
     config["vision_config"] = own_vision | config.get("vision_config", {}) | (vision or {})
-    _save_weights(family, config, folder, seed, dtype, [processor.tokenizer.eos_token_id] if endless else [])
+    tokens = range(config["text_config"]["vocab_size"] if endless else 0)
+    blank = [token for token in tokens if not processor.tokenizer.decode([token], skip_special_tokens=True).strip()]
+    _save_weights(family, config, folder, seed, dtype, blank, sharp)
     return folder
 
 
@@ -197,7 +206,9 @@ def _ids(tokenizer: Any, marks: dict[str, str]) -> dict[str, Any]:
     return {f"{name}_token_id": tokenizer.convert_tokens_to_ids(mark) for name, mark in marks.items()}
 
 
-def _save_weights(family: str, config: dict[str, Any], folder: Path, seed: int, dtype: str, never: list[int]) -> None:
+def _save_weights(
+    family: str, config: dict[str, Any], folder: Path, seed: int, dtype: str, never: list[int], sharp: bool = True
+) -> None:
     """The model never chooses the tokens in `never`."""
     import torch
     import transformers
@@ -209,7 +220,7 @@ def _save_weights(family: str, config: dict[str, Any], folder: Path, seed: int, 
         settings = transformers.AutoConfig.for_model(family, **config)
         model = transformers.AutoModelForImageTextToText.from_config(settings, dtype=dtype)
         # The usual small start leaves attention flat, and then positions and frames hardly matter.
-        for name, weight in model.named_parameters():
+        for name, weight in model.named_parameters() if sharp else ():
             if weight.ndim > 1:
                 width = weight.shape[-1] if "experts" in name else weight[0].numel()
                 weight.normal_(std=0.5 if "embed_tokens" in name else 1.5 * width**-0.5)

@@ -2,7 +2,7 @@ from functools import cache
 
 import pytest
 
-from kit.tiny import tiny_model
+from kit.tiny import EXACT, tiny_model
 from kit.videos import write_qaego4d
 
 
@@ -24,7 +24,7 @@ def clips(tmp_path_factory):
 @pytest.fixture
 def seen(clips):
     """What training and evaluation share."""
-    return {"task": "qaego4d-close", "data": str(clips), "max_frames": 2, "resolution": 64, "device": "cpu"}
+    return {"task": "qaego4d-close", "data": str(clips), "max_frames": 2, "resolution": 64, **EXACT}
 
 
 @pytest.fixture

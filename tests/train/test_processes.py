@@ -50,6 +50,7 @@ def test_a_killed_training_resumes_to_the_same_weights(tiny, quick, seen):
 def test_two_processes_match_one(tiny, quick):
     # Steps of three and two questions, so one process has a spare turn; and dropout is on.
     job = quick | {"model": tiny("qwen2_vl"), "limit": 5, "effective_batch": 3, "max_frames": 1, "dropout": 0.2}
+    job["device"] = "cpu"  # on GPUs, each process would need one of its own
     jobs = {name: job | {"strategy": name, "out": name} for name in ("curriculum", "contrastive")}
     jobs["contrastive"] |= {"negatives": 1, "limit": 3, "gradient_checkpointing": True}
     # The second is begun by one process and finished by two.
@@ -69,6 +70,7 @@ def test_two_processes_match_one(tiny, quick):
 @pytest.mark.slow
 def test_sharded_training_matches_one_process_and_resumes(tiny, seen):
     job = seen | {"model": tiny("qwen2_vl"), "limit": 3, "epochs": 3, "learning_rate": 1e-3, "warmup_steps": 0}
+    job["device"] = "cpu"
     jobs = {
         "full": job,
         "contrastive": job | {"strategy": "contrastive", "negatives": 1},

@@ -8,7 +8,7 @@ import pytest
 
 from egoqa import api
 from egoqa.errors import EgoqaError
-from kit.tiny import FAMILIES, NEWER
+from kit.tiny import DEVICE, FAMILIES, NEWER
 from kit.training import Listener, record, schedule_of, weights
 
 torch = pytest.importorskip("torch")
@@ -67,7 +67,7 @@ def test_the_newer_architectures_train_and_run_with_their_adapter(tiny, quick, s
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_loss_falls_on_the_answer_alone(tiny, seen, family):
-    loaded = load(tiny(family)[3:], device="cpu")
+    loaded = load(tiny(family)[3:], device=DEVICE)
     chat = schedule_of(**seen, model=tiny(family)).forms[0].chat(1, 0)
     encoded, outputs = PromptEncoder(loaded).encode(chat), []
 
@@ -103,7 +103,7 @@ def test_contrastive_brings_the_interval_closer_than_the_negatives(tiny, quick):
 
     def margin(adapter):
         """Of the interval over the nearest negative, on draws that training has not seen."""
-        loaded = load(model[3:], adapter=adapter, device="cpu")
+        loaded = load(model[3:], adapter=adapter, device=DEVICE)
         draws = [[*map(PromptEncoder(loaded).encode, schedule.contrast(index, 99).chats)] for index in range(3)]
         with torch.no_grad():
             found = [losses.cosines(loaded.model, loaded.model, draw) for draw in draws]
@@ -125,7 +125,7 @@ def test_curriculum_goes_from_easy_to_hard_also_after_a_stop(tiny, quick, shown)
     api.train(**job, cache="second", watcher=(resumed := Listener()))
     assert "Measuring difficulty" not in resumed.begun
 
-    schedule, untuned = schedule_of(**job), load(job["model"][3:], device="cpu")
+    schedule, untuned = schedule_of(**job), load(job["model"][3:], device=DEVICE)
     truth = {s.id: reference_loss(untuned, schedule.forms[0].chat(i, 0)).item() for i, s in enumerate(schedule.samples)}
     assert record("out")["difficulty"] == pytest.approx(truth)
     ranked = sorted(truth, key=truth.get)
@@ -158,7 +158,7 @@ def test_multi_task_weighs_both_forms_equally(tiny, seen, monkeypatch):
         return step(self, *arguments)
 
     common = seen | {"model": tiny("qwen2_vl"), "limit": 2}
-    untuned = load(common["model"][3:], device="cpu")
+    untuned = load(common["model"][3:], device=DEVICE)
     forms = [schedule_of(**common | {"task": task}).forms[0] for task in ("qaego4d-close", "qaego4d-open")]
     closed, opened = (sum(reference_loss(untuned, form.chat(index, 0)) for index in (0, 1)) / 2 for form in forms)
     (closed / 2 + opened / 2).backward()
@@ -176,7 +176,7 @@ def test_multi_task_weighs_both_forms_equally(tiny, seen, monkeypatch):
 @pytest.mark.parametrize("tune", ["lora", "full"])
 def test_only_the_language_model(tiny, seen, tune):
     recipe = {"layers": "language", "tune": tune, "limit": 1, "epochs": 1, "warmup_steps": 0, "dtype": "bfloat16"}
-    api.train(**seen, **recipe, model=tiny("smolvlm"), out="out")
+    api.train(**seen | recipe, model=tiny("smolvlm"), out="out")
     before = weights(tiny("smolvlm")[3:])
     changed = [name for name, value in weights("out").items() if not value.equal(before.get(name, value + 1))]
     assert changed and all("text_model" in name or "lm_head" in name for name in changed)

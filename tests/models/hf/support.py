@@ -13,6 +13,7 @@ from egoqa.harness.core.chat import Decoding, Image, Phase, Request, Video, say
 from egoqa.harness.models.base import Context, Job
 from egoqa.harness.models.hf.provider import HuggingFace
 from egoqa.harness.models.spec import ModelSpec
+from kit.tiny import EXACT
 
 SIZES = [(160, 90), (64, 128), (200, 200), (97, 41)]
 SHORT = Decoding(max_tokens=6)
@@ -60,7 +61,7 @@ def jobs(requests: Sequence[Request], phase: Phase = Phase.ANSWERS) -> list[Job]
 
 @contextmanager
 def opened(model: Path | str, notify=lambda message: None, **options) -> Iterator:
-    provider = HuggingFace(ModelSpec("hf", str(model), **{"device": "cpu"} | options))
+    provider = HuggingFace(ModelSpec("hf", str(model), **EXACT | options))
     with closing(provider.open(Context(provider.identify(None, None, True), None, None, notify))) as backend:
         yield backend
 

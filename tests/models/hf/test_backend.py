@@ -12,7 +12,7 @@ from egoqa.harness.core.chat import Decoding, Request, Response, say
 from egoqa.harness.models.base import Context, Failure
 from egoqa.harness.models.hf.provider import HuggingFace
 from egoqa.harness.models.spec import ModelSpec
-from kit.tiny import OTHER, tiny_model
+from kit.tiny import DEVICE, OTHER, tiny_model
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
@@ -41,7 +41,8 @@ def test_the_device_is_said_and_recorded(tiny, tmp_path):
     notes = []
     with opened(tiny(OTHER), notes.append) as backend:
         (reply,) = ask(backend, group(tmp_path, questions=1))
-    assert (notes, reply.device) == ([f"hf/{tiny(OTHER)} runs on CPU in float32."], "CPU")
+    name = torch.cuda.get_device_name() if DEVICE == "cuda" else DEVICE.upper()
+    assert (notes, reply.device) == ([f"hf/{tiny(OTHER)} runs on {name} in float32."], name)
 
 
 def test_a_word_counts_by_its_likeliest_spelling(tiny, tmp_path):
@@ -49,7 +50,7 @@ def test_a_word_counts_by_its_likeliest_spelling(tiny, tmp_path):
     with opened(tiny("qwen3_vl")) as backend:
         (reply,) = ask(backend, [request])
         encoder, model = backend.model.encoder, backend.model.loaded.model
-    scores = model(**encoder.encode(request.messages).inputs).logits[0, -1].log_softmax(0)
+    scores = model(**encoder.encode(request.messages).to(model)).logits[0, -1].log_softmax(0)
     words = {token: text.removeprefix("Ġ") for text, token in encoder.processor.tokenizer.get_vocab().items()}
     spelled = {c: [token for token, word in words.items() if word in (c, c.lower(), c.upper())] for c in reply.values}
     assert min(map(len, spelled.values())) > 1
@@ -62,7 +63,7 @@ def test_choices_sum_both_spellings_in_one_pass(reuse, tiny, tmp_path):
     with opened(tiny("qwen3_vl"), reuse=reuse) as backend:
         (reply,) = ask(backend, [request])
         encoder, model = backend.model.encoder, backend.model.loaded.model
-    chances = model(**encoder.encode(request.messages).inputs).logits[0, -1].softmax(0)
+    chances = model(**encoder.encode(request.messages).to(model)).logits[0, -1].softmax(0)
     spelled = {letter: encoder.processor.tokenizer.convert_tokens_to_ids([letter, f"Ġ{letter}"]) for letter in "AB"}
     assert reply.values == pytest.approx({k: chances[v].sum().log().item() for k, v in spelled.items()}, abs=1e-3)
     assert (reply.text, reply.finish, reply.usage.output) == ("", "stop", 0)
@@ -99,7 +100,7 @@ def test_overflow_is_a_failure_and_not_a_reply(reuse, tiny, tmp_path):
 
 
 def test_the_identity_s_dtype_is_loaded(tiny, tmp_path):
-    provider = HuggingFace(ModelSpec("hf", str(tiny("qwen3_vl")), device="cpu"))
+    provider = HuggingFace(ModelSpec("hf", str(tiny("qwen3_vl")), device=DEVICE))
     identity = provider.identify(None, None, True) | {"dtype": "bfloat16"}
     backend = provider.open(Context(identity, None, None, print))
     assert backend.model.loaded.model.dtype == torch.bfloat16

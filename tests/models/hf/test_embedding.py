@@ -15,7 +15,7 @@ from egoqa.harness.media.video import read_frames
 from egoqa.harness.models.base import Context
 from egoqa.harness.models.hf.embedding import Embedder
 from egoqa.harness.models.spec import ModelSpec
-from kit.tiny import tiny_embedder
+from kit.tiny import DEVICE, tiny_embedder
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
@@ -27,7 +27,7 @@ def siglip(tmp_path_factory):
 
 
 def embed(name, *lists):
-    provider = Embedder(ModelSpec("embed", str(name), device="cpu"))
+    provider = Embedder(ModelSpec("embed", str(name), device=DEVICE))
     if not (identity := provider.identify(None, None, True)):
         pytest.skip(f"{name} is not downloaded and the hub is out of reach")
     with closing(provider.open(Context(identity, None, None, print))) as backend:

@@ -13,6 +13,7 @@ from PIL import Image as Pillow
 from egoqa import api
 from kit.data import make_egocross
 from kit.tables import write_csv
+from kit.tiny import EXACT
 from kit.videos import disc, write_qaego4d, write_video
 
 
@@ -26,7 +27,7 @@ def test_rd_is_the_same_with_and_without_reuse_and_offline(family, tiny, tmp_pat
     model = shutil.copytree(tiny(family), tmp_path / "model")
 
     def run(cache, out, **more):
-        settings = {"model": f"hf/{model}", "data": tmp_path / "data", "method": "rd", "max_tokens": 4, "device": "cpu"}
+        settings = {"model": f"hf/{model}", "data": tmp_path / "data", "method": "rd", "max_tokens": 4, **EXACT}
         return api.run("egocross", cache=tmp_path / cache, out=tmp_path / out, **settings, **more)
 
     fast, plain = run("a", "fast"), run("b", "plain", reuse=False)
@@ -39,7 +40,7 @@ def test_rd_is_the_same_with_and_without_reuse_and_offline(family, tiny, tmp_pat
 
 def test_an_edit_that_keeps_a_frame_s_size_and_time_is_noticed(tiny, tmp_path):
     data = make_egocross(tmp_path / "data", questions=1, support=1)
-    settings = {"model": f"hf/{tiny('qwen3_vl')}", "data": data, "max_tokens": 4, "device": "cpu"}
+    settings = {"model": f"hf/{tiny('qwen3_vl')}", "data": data, "max_tokens": 4, **EXACT}
     (call,) = api.run("egocross", out="first", **settings).calls.values()
     path = Path(next(call.request.media()).path)
     Pillow.new("RGB", (64, 64), "red").save(path, "BMP")
@@ -54,7 +55,8 @@ def test_an_edit_that_keeps_a_frame_s_size_and_time_is_noticed(tiny, tmp_path):
 def test_video_llava_gets_its_eight_frames_whatever_its_name_and_also_offline(tiny, tmp_path):
     shutil.copytree(tiny("video_llava"), tmp_path / "tuned")
     settings = {"model": "hf/tuned", "data": write_qaego4d(tmp_path / "data", clips=1), "max_tokens": 4, "shuffles": 1}
-    live = api.run("qaego4d-close", out="live", device="cpu", **settings)
+    settings |= EXACT
+    live = api.run("qaego4d-close", out="live", **settings)
     shown = {(v.frames, v.size, v.native) for call in live.calls.values() for v in call.request.media()}
     assert live.complete and shown == {(8, 224, True)}
     shutil.rmtree(tmp_path / "tuned")
@@ -68,7 +70,7 @@ def test_portrait_landscape_and_one_frame_clips_are_counted_as_they_are_shown(ti
     clips = {"tall": [disc((180, 320))] * 3, "wide": [disc((320, 180))] * 9, "still": [disc((64, 64))]}
     rows = [[write_video(tmp_path / f"{name}.mp4", frames).name, "Which?", "a", "b"] for name, frames in clips.items()]
     write_csv("test.csv", [["clip", "question", "A", "B"], *rows])
-    settings = {"model": f"hf/{tiny(family)}", "data": ".", "max_tokens": 2, "device": "cpu", "max_pixels": 20_000}
+    settings = {"model": f"hf/{tiny(family)}", "data": ".", "max_tokens": 2, **EXACT, "max_pixels": 20_000}
     counted = api.estimate("table", **settings, video_input=video_input)["tokens"]["input"]
     made = api.run("table", **settings, video_input=video_input)
     assert made.complete and sorted(made.header.frames["sizes"]) == [(64, 64), (106, 188), (188, 106)]

@@ -27,6 +27,15 @@ class _Commands(UserDict[str, Any]):
         return getattr(import_module(f"egoqa.commands.{self.data[name]}"), name)
 
 
+# These hold for the whole process, so the library leaves them to whoever runs it.
+_ENVIRONMENT = {
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+    "TRANSFORMERS_VERBOSITY": "error",
+    "EGOQA_KEEP_FREED_MEMORY": "1",
+}
+
+
 class _Main(click.Group):
     def invoke(self, context: click.Context) -> Any:
         try:
@@ -60,7 +69,8 @@ def main() -> None:
     gc.set_threshold(100_000)
     # Pillow's warning about a huge image. Our own, lower limit gives the error.
     warnings.filterwarnings("ignore", r"Image size \(\d+ pixels\) exceeds")
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    for name, value in _ENVIRONMENT.items():
+        os.environ.setdefault(name, value)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     cli()
 

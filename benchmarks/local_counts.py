@@ -22,7 +22,8 @@ from kit.tiny import NEWER
 _COUNT_PASSES = """
 import sys, tempfile, torch
 from egoqa import api
-from egoqa.harness.models.hf import devices, engine, estimates
+from egoqa.harness.models.hf import devices, estimates
+from egoqa.harness.models.hf.reuse import engine
 
 room = 80e9 - 8.9e9 - (3 << 29)
 engine.Engine._capacity = lambda self: room / 147_456
@@ -31,7 +32,7 @@ def as_on_a_gpu(self, *given, **more):
     start(self, *given, **more)
     self._on_cpu = False
 engine.Engine.__init__, engine.CPU_ROWS = as_on_a_gpu, engine.GPU_ROWS
-devices.cards = lambda device: [devices.Card(80e9, True)]
+devices.cards = lambda device: [devices.Card(80e9, (9, 0))]
 estimates.ExactEstimates._bytes = lambda self, dtype: (8.9e9, 147_456)
 
 passes = []

@@ -6,10 +6,11 @@ processes and saving. Which questions a step holds is the schedule's business, s
 
 import math
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from accelerate.utils import gather_object
@@ -20,16 +21,73 @@ from egoqa.cache.frames import FrameStore
 from egoqa.cache.keys import Json
 from egoqa.errors import EgoqaError
 from egoqa.harness.models.hf.encoding import Encoded, PromptEncoder
+from egoqa.harness.models.hf.frames import Reader, Turn
 from egoqa.harness.models.hf.loading import Loaded
 from egoqa.harness.models.hf.memory import out_of_memory
-from egoqa.harness.train.batches import Batches, Pass
 from egoqa.harness.train.losses import answer_loss, contrast_loss, cosines
 from egoqa.harness.train.recipe import Recipe
-from egoqa.harness.train.schedule import CONTRAST, TrainingSchedule
+from egoqa.harness.train.schedule import CONTRAST, Term, TrainingSchedule
 
+_AHEAD = 8
 SMALLER = "lower --max-frames, --max-pixels (or --resolution), or use --tune lora or --fsdp"
 
 _PATIENCE = 6 * 3600  # seconds; with a cache of its own, one machine may measure difficulties while another waits
+
+
+class Pass(NamedTuple):
+    """One forward and backward pass."""
+
+    question: int  # its index in the schedule
+    term: Term
+    share: float  # of the step's mean over its questions; 0 where it only keeps this process in step with the others
+    noise: int
+
+
+class Batches:
+    """One process's share of each step, with its frames read ahead of the model."""
+
+    def __init__(
+        self, schedule: TrainingSchedule, encoder: PromptEncoder, store: FrameStore, rank: int, processes: int
+    ) -> None:
+        self._schedule, self._encoder, self._rank, self._processes = schedule, encoder, rank, processes
+        self._batches = lru_cache(2)(schedule.batches)
+        self.passes = lru_cache(2 + _AHEAD)(self._passes)
+        self._reader = Reader(encoder.geometry, store)
+        self._stream: Iterator[list[Turn] | EgoqaError] = iter(())
+        self._next: int | None = None
+
+    def step(self, step: int) -> Iterator[tuple[Pass, list[Encoded]]]:
+        if step != self._next:
+            later = (self.passes(number) for number in range(step, self._schedule.steps))
+            self._stream = self._reader.stream((c for passes in later for p in passes for c in p.term.chats), _AHEAD)
+        self._next = step + 1
+        for one in self.passes(step):
+            yield one, [self._encoded(one) for _ in one.term.chats]
+
+    def close(self) -> None:
+        self._reader.close()
+
+    def _passes(self, step: int) -> list[Pass]:
+        schedule = self._schedule
+        epoch, number = divmod(step, schedule.steps_per_epoch)
+        batch = self._batches(epoch)[number]
+        passes = []
+        # Every process takes the same number of turns. Unlike a sampler's padding, a spare turn counts for nothing.
+        for turn in range(math.ceil(len(batch) / self._processes)):
+            place = turn * self._processes + self._rank
+            index, share = batch[place % len(batch)], 1 / len(batch) if place < len(batch) else 0.0
+            terms, noise = schedule.terms(index, epoch), schedule.noise(index, epoch)
+            if schedule.recipe.fsdp and schedule.recipe.strategy == "contrastive" and terms[0].name != CONTRAST:
+                # Shards are exchanged in every pass, so all processes must make the same passes.
+                spare = next(filter(None, (schedule.contrast(other, epoch) for other in range(len(schedule.samples)))))
+                passes.append(Pass(index, spare, 0.0, noise))
+            passes += [Pass(index, term, share, noise + n) for n, term in enumerate(terms)]
+        return passes
+
+    def _encoded(self, one: Pass) -> Encoded:
+        if isinstance(turns := next(self._stream), EgoqaError):
+            raise EgoqaError(f"{turns} (question {self._schedule.samples[one.question].id})")
+        return self._encoder.encode_turns(turns)
 
 
 def arguments(recipe: Recipe, scratch: Path, dtype: str, device: str, seed: int) -> TrainingArguments:
@@ -56,8 +114,7 @@ def arguments(recipe: Recipe, scratch: Path, dtype: str, device: str, seed: int)
             save_strategy="no",
             logging_steps=1,
             logging_nan_inf_filter=False,
-            log_level="error",
-            log_level_replica="error",
+            log_level_replica="passive",  # any other level would be set for the whole process
             disable_tqdm=True,
             report_to="none",
             ddp_find_unused_parameters=True,  # a vision tower idles on text, and Video-LLaVA has two

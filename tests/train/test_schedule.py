@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from egoqa.harness.core.sample import Clip, ClipFacts, Sample
 from egoqa.harness.media.video import read_frames
-from egoqa.harness.train.clips import Sampler
+from egoqa.harness.train.schedule import Sampler
 from kit.training import schedule_of
 
 

@@ -17,7 +17,7 @@ pytest.importorskip("peft")
 from egoqa.harness.models.hf.encoding import PromptEncoder  # noqa: E402
 from egoqa.harness.models.hf.loading import load, outline  # noqa: E402
 from egoqa.harness.train import losses, trainer  # noqa: E402
-from egoqa.harness.train.lengths import check_lengths  # noqa: E402
+from egoqa.harness.train.fitting import check_lengths  # noqa: E402
 
 
 def falls(folder, name="loss"):
@@ -204,7 +204,7 @@ def test_a_sample_that_is_too_long_is_reported_before_loading(tiny, data, monkey
     schedule, encoder = schedule_of(**job), PromptEncoder(outline(job["model"][3:], None))
     lengths = {s.id: encoder.encode(schedule.forms[0].chat(i, 0)).length for i, s in enumerate(schedule.samples)}
     longest = max(lengths.values())
-    monkeypatch.setattr("egoqa.harness.train.weights.load", None)
+    monkeypatch.setattr("egoqa.harness.train.fitting.load", None)
     with pytest.raises(EgoqaError, match=f"has {longest} tokens and --max-length is {longest - 1}") as caught:
         api.train(**job, max_length=longest - 1)
     assert [name for name in lengths if name in str(caught.value)] == [n for n in lengths if lengths[n] == longest]

@@ -1,31 +1,42 @@
 """Replicas of a model as Ray actors. The driver reads the frames and sends them, so workers need no data files."""
 
+import logging
 import math
 import os
 from collections import deque
-from collections.abc import Callable, Generator, Hashable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Generator, Hashable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
+from unittest import mock
 
 import ray
 import torch
+from ray._private import node, ray_constants
+from ray._private import worker as ray_worker
 from ray.exceptions import OutOfMemoryError, RayActorError
 
 from egoqa.cache.keys import Json
 from egoqa.errors import EgoqaError, Stopped
 from egoqa.harness.core.chat import Response
 from egoqa.harness.models.base import Backend, Context, Failure, Job, Result
+from egoqa.harness.models.hf.backend import Replica
 from egoqa.harness.models.hf.frames import Geometry, Reader, Shot, Turn, shots
 from egoqa.harness.models.hf.prefix_groups import Chain, PrefixGroups, chains
-from egoqa.harness.models.hf.rayhost import connected
-from egoqa.harness.models.hf.replica import Replica
 from egoqa.harness.models.hf.replies import LocalRequest
 from egoqa.harness.models.hf.spec import LocalSpec
 
 _IN_FLIGHT = 2  # batches for each worker: one computing, one waiting
 _PATIENCE = 120
 _DEATHS = (RayActorError, OutOfMemoryError)
+_LOCAL = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system: use loopback, and look for no outward address
+}
+_STORE_BYTES = 512 << 20  # for each worker's frames in transit
+
+_users = 0  # a model and its judge share one connection
+_connection = ExitStack()
 
 
 class Actor:
@@ -176,3 +187,62 @@ def _share(units: int, workers: int) -> float:
 
 def _absolute(path: str) -> str:
     return os.path.abspath(os.path.expanduser(path))
+
+
+@contextmanager
+def connected(address: str | None, workers: int) -> Iterator[None]:
+    """Joins a Ray cluster, or starts one that talks to nothing but this machine.
+
+    A connection that the calling program made itself is used and left open.
+    """
+    global _users
+    if ray.is_initialized() and not _users:
+        yield
+        return
+    if not _users:
+        try:
+            _join(address) if address else _start(workers)
+        except (OSError, ValueError, RuntimeError) as error:
+            raise EgoqaError(f"cannot {f'join Ray at {address}' if address else 'start Ray'}: {error}") from None
+        _connection.enter_context(_reports_on_stderr())
+        _connection.callback(ray.shutdown)
+    _users += 1
+    try:
+        yield
+    finally:
+        _users -= 1
+        if not _users:
+            _connection.close()
+
+
+def _reports_on_stderr() -> AbstractContextManager[object]:
+    """Ray prints a worker's death on stdout, which is for results."""
+    show = ray_worker.print_to_stdstream
+    return mock.patch.object(
+        ray_worker, "print_to_stdstream", lambda data, *a, **k: show(data | {"is_err": True}, *a, **k)
+    )
+
+
+def _join(address: str) -> None:
+    if address == "local":  # Ray's word for a new cluster with its own defaults
+        raise ValueError("leave out --ray-address to run the workers on this machine")
+    ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+
+
+def _start(workers: int) -> None:
+    with (
+        mock.patch.dict(os.environ, _LOCAL),
+        mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),  # read from the environment on import
+        # With the dashboard and usage statistics off, Ray still starts this process, and it asks the metadata
+        # addresses of three clouds where it is running. No option prevents that, and actors do not need it.
+        mock.patch.object(node.Node, "start_api_server"),
+    ):
+        ray.init(
+            "local",
+            num_cpus=workers,
+            resources={"TPU": 0},  # detecting them also asks a metadata server
+            object_store_memory=_STORE_BYTES * workers,
+            include_dashboard=False,
+            log_to_driver=False,
+            logging_level=logging.ERROR,
+        )

@@ -1,6 +1,7 @@
 """Faster kernels for the CPU. Every private operator of torch that egoqa calls is in this file."""
 
 import ctypes
+import os
 import platform
 from typing import Any
 
@@ -75,8 +76,11 @@ def _rows_in_order(block: torch.nn.Module, inputs: tuple[Any, ...]) -> tuple[Any
 
 
 def _keep_freed_memory() -> None:
-    """glibc hands large blocks back to the system at once, and then every layer pays for fresh pages."""
-    if platform.libc_ver()[0] == "glibc":
+    """glibc hands large blocks back to the system at once, and then every layer pays for fresh pages.
+
+    This changes the whole process, so it waits for a variable that the command line sets.
+    """
+    if os.environ.get("EGOQA_KEEP_FREED_MEMORY") == "1" and platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         libc.mallopt(_M_TRIM_THRESHOLD, 256 << 20)

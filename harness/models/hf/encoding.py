@@ -1,6 +1,6 @@
-"""From messages to a model's inputs, for answering and for training alike."""
+"""From messages to a model's inputs, for answering and for training alike, or to their length alone."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +18,8 @@ from egoqa.harness.models.hf.template import Template
 # Each of these cuts one frame into many tiles, whatever its size.
 _TILING = ("do_image_splitting", "crop_to_patches", "do_pan_and_scan")
 _TICKS = 1000  # processors take times as frame numbers at some rate
+DOUBT = 4
+"""The most tokens by which one frame can be miscounted, mostly since the digits of a video's times are made up."""
 
 
 @dataclass(frozen=True)
@@ -141,3 +143,28 @@ def _metadata(times: Sequence[float]) -> VideoMetadata:
     # Some processors derive the interval between frames from this total.
     total = max(1, round((ticks[-1] - ticks[0]) * len(ticks) / max(1, len(ticks) - 1)))
     return VideoMetadata(total_num_frames=total, fps=_TICKS, frames_indices=ticks)
+
+
+class TokenCounter:
+    """Counts with the model's own tokenizer and resize rule, without decoding a frame."""
+
+    def __init__(self, encoder: PromptEncoder) -> None:
+        self._encoder = encoder
+        self._growths: dict[Hashable, int] = {}
+
+    def count(self, messages: Sequence[Message], thinking: bool = False) -> int:
+        turns = conversation(messages, {part: self._encoder.geometry.blank(part) for part in media(messages)})
+        return self._written(turns, thinking) + sum(map(self._growth, shots(turns)))
+
+    def _written(self, turns: Sequence[Turn], thinking: bool = False) -> int:
+        return len(self._encoder.tokens(self._encoder.render(turns, thinking)))
+
+    def _growth(self, shot: Shot) -> int:
+        """The tokens that the processor adds to this shot's placeholder. It sees each shape once."""
+        shape = (shot.pictures[0].size, shot.times)
+        if shape not in self._growths:
+            # Some processors give an image more tokens when it is the only one.
+            copies = 2 if shot.times is None else 1
+            turns = [Turn("user", [item for _ in range(copies) for item in ("Look.", shot)] + ["Why?"])]
+            self._growths[shape] = (self._encoder.encode_turns(turns).length - self._written(turns)) // copies
+        return self._growths[shape]

@@ -77,8 +77,7 @@ class ExactEstimates(Estimates):
     """By the model's own tokenizer, template, processor and configuration."""
 
     def __init__(self, spec: LocalSpec, architecture: Architecture, commit: str | None, dtype: str) -> None:
-        from egoqa.harness.models.hf.counting import TokenCounter
-        from egoqa.harness.models.hf.encoding import PromptEncoder
+        from egoqa.harness.models.hf.encoding import PromptEncoder, TokenCounter
         from egoqa.harness.models.hf.loading import outline
 
         super().__init__(spec, architecture)

@@ -12,7 +12,6 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 import torch
-import transformers
 from tqdm import tqdm
 from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor
 
@@ -164,9 +163,7 @@ def _fetch_processor(name: str, revision: str | None) -> Any:
 
 @contextmanager
 def loading(name: str) -> Iterator[None]:
-    """Keeps transformers quiet, and turns whatever goes wrong into one line."""
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
+    """Turns whatever goes wrong into one line."""
     try:
         yield
     except EgoqaError:

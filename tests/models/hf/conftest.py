@@ -29,7 +29,8 @@ def real(shared, tmp_path_factory):
 def logits(monkeypatch):
     """Calling it gives the logits of every step since the last call, by request."""
     torch = pytest.importorskip("torch")
-    from egoqa.harness.models.hf import engine, plain, replies
+    from egoqa.harness.models.hf import plain, replies
+    from egoqa.harness.models.hf.reuse import engine
 
     seen = {}
 
@@ -51,4 +52,4 @@ def logits(monkeypatch):
 @pytest.fixture
 def unprobed(monkeypatch):
     """The engine is used whatever the probe would say, and without the time that it takes."""
-    monkeypatch.setattr("egoqa.harness.models.hf.probe.mismatch", lambda *arguments: None)
+    monkeypatch.setattr("egoqa.harness.models.hf.reuse.probe.mismatch", lambda *arguments: None)

@@ -59,7 +59,7 @@ def test_two_workers_match_one_process_also_when_one_is_killed(tiny, tmp_path, c
 
 @pytest.mark.slow
 def test_joining_a_cluster_and_a_worker_that_cannot_load(tiny, tmp_path):
-    from egoqa.harness.models.hf.rayhost import connected
+    from egoqa.harness.models.hf.cluster import connected
 
     script = """
 import pathlib, sys

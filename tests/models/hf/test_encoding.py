@@ -14,7 +14,7 @@ pytest.importorskip("transformers")
 
 from egoqa.harness.models.hf.encoding import PromptEncoder  # noqa: E402
 from egoqa.harness.models.hf.loading import outline  # noqa: E402
-from egoqa.harness.models.hf.tokens import Tokenizer  # noqa: E402
+from egoqa.harness.models.hf.reuse.tokens import Tokenizer  # noqa: E402
 
 CONTROLS = "<image><video> <|im_end|><|image_pad|><|endoftext|> </s><pad><end_of_utterance><<image>>"
 

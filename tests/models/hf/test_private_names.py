@@ -9,9 +9,9 @@ from egoqa import api
 
 USERS = {
     "torch.ops.": "harness/models/hf/cpu.py",
-    "._attn_implementation": "harness/models/hf/attention.py",
+    "._attn_implementation": "harness/models/hf/reuse/attention.py",
     "._n_gpu": "harness/train/trainer.py",
-    "ray._private": "harness/models/hf/rayhost.py",
+    "ray._private": "harness/models/hf/cluster.py",
 }
 
 

@@ -22,7 +22,7 @@ transformers = pytest.importorskip("transformers")
 
 from egoqa.harness.models.hf.encoding import PromptEncoder  # noqa: E402
 from egoqa.harness.models.hf.loading import outline  # noqa: E402
-from egoqa.harness.models.hf.tokens import Tokenizer  # noqa: E402
+from egoqa.harness.models.hf.reuse.tokens import Tokenizer  # noqa: E402
 
 slow = pytest.mark.slow
 NAMES = ("qwen3-vl-4b", "qwen2-vl-2b-awq", "qwen3.5-0.8b", "gemma-4", "glm-4.1v")

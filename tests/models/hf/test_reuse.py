@@ -13,7 +13,8 @@ from kit.tiny import FAMILIES, NEWER, ONEVISION, OTHER, tiny_model
 torch = pytest.importorskip("torch")
 pytest.importorskip("transformers")
 
-from egoqa.harness.models.hf import attention, engine, features, forward, frames, kv_cache  # noqa: E402
+from egoqa.harness.models.hf import frames  # noqa: E402
+from egoqa.harness.models.hf.reuse import attention, engine, features, forward, kv_cache  # noqa: E402
 
 ALL = (*FAMILIES, *NEWER)
 EACH = [
@@ -185,7 +186,7 @@ def test_the_probe_finds_wrong_positions(dtype, tiny, tmp_path, monkeypatch):
 
 
 def test_the_probe_finds_a_video_s_forgotten_frame_interval(tiny, tmp_path, monkeypatch):
-    monkeypatch.setattr("egoqa.harness.models.hf.tokens._GRIDS", ("image_grid_thw", "video_grid_thw"))
+    monkeypatch.setattr("egoqa.harness.models.hf.reuse.tokens._GRIDS", ("image_grid_thw", "video_grid_thw"))
     requests = [Request((say("user", clip(tmp_path, native=True), text),), SHORT) for text in ("Where?", "Which?")]
     assert "video input" in plain_because(tiny("qwen2_5_vl"), requests)
 
@@ -368,7 +369,7 @@ def test_one_reply_that_overflows_does_not_spoil_the_others(tiny, tmp_path):
 
 def test_the_first_prompt_takes_no_spare_slots_while_their_size_is_unknown():
     """With a quarter more, a prompt that just fits a GPU would run out of memory at every try."""
-    from egoqa.harness.models.hf.kv_cache import SharedKVCache
+    from egoqa.harness.models.hf.reuse.kv_cache import SharedKVCache
 
     cache, keys = SharedKVCache(), torch.zeros(100, 1, 2)
     slots = torch.from_numpy(cache.take(100, float("inf")))

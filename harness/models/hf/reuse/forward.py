@@ -7,15 +7,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from egoqa.harness.models.hf.attention import PromptPass, ReplySteps, attending
 from egoqa.harness.models.hf.encoding import PromptEncoder, placed
-from egoqa.harness.models.hf.features import FrameFeatures
 from egoqa.harness.models.hf.frames import Shot
-from egoqa.harness.models.hf.kv_cache import SharedKVCache
 from egoqa.harness.models.hf.loading import Loaded
-from egoqa.harness.models.hf.prefixes import Computed
-from egoqa.harness.models.hf.states import State, StateCache
-from egoqa.harness.models.hf.tokens import Numbers, Prompt, Tokenizer
+from egoqa.harness.models.hf.reuse.attention import PromptPass, ReplySteps, attending
+from egoqa.harness.models.hf.reuse.features import FrameFeatures
+from egoqa.harness.models.hf.reuse.kv_cache import Computed, SharedKVCache, State, StateCache
+from egoqa.harness.models.hf.reuse.tokens import Numbers, Prompt, Tokenizer
 
 _INHERITED_STATES = 3  # one is as large as a thousand tokens' keys and values
 

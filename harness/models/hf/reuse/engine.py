@@ -13,16 +13,15 @@ import torch
 
 from egoqa.errors import EgoqaError
 from egoqa.harness.models.base import Failure
-from egoqa.harness.models.hf.attention import OwnAttention
 from egoqa.harness.models.hf.encoding import PromptEncoder
-from egoqa.harness.models.hf.forward import Forward, Tip
 from egoqa.harness.models.hf.frames import Turn
-from egoqa.harness.models.hf.kv_cache import SharedKVCache
 from egoqa.harness.models.hf.loading import Loaded
 from egoqa.harness.models.hf.memory import out_of_memory, release_memory, room_for_cache
-from egoqa.harness.models.hf.prefixes import Computed, Prefixes
 from egoqa.harness.models.hf.replies import NO_MEMORY, Answers, Chooser, GrowingReply, LocalRequest, choose
-from egoqa.harness.models.hf.tokens import Prompt
+from egoqa.harness.models.hf.reuse.attention import OwnAttention
+from egoqa.harness.models.hf.reuse.forward import Forward, Tip
+from egoqa.harness.models.hf.reuse.kv_cache import Computed, Prefixes, SharedKVCache
+from egoqa.harness.models.hf.reuse.tokens import Prompt
 
 GPU_ROWS = 64
 CPU_ROWS = 16  # reading one prompt takes seconds there, and a reply is only saved when it ends

@@ -12,12 +12,12 @@ from egoqa.errors import EgoqaError
 from egoqa.harness.core.chat import Decoding
 from egoqa.harness.models.base import Failure
 from egoqa.harness.models.hf.encoding import PromptEncoder
-from egoqa.harness.models.hf.engine import Engine
 from egoqa.harness.models.hf.frames import Shot, Turn
 from egoqa.harness.models.hf.loading import Loaded
 from egoqa.harness.models.hf.plain import Plain
 from egoqa.harness.models.hf.replies import GrowingReply, LocalRequest
-from egoqa.harness.models.hf.tokens import Tokenizer
+from egoqa.harness.models.hf.reuse.engine import Engine
+from egoqa.harness.models.hf.reuse.tokens import Tokenizer
 
 _STEPS = 3
 _PIECE = 40  # so that the frame comes in a pass of its own

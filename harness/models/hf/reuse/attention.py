@@ -18,8 +18,8 @@ from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedM
 from transformers.masking_utils import causal_mask_function
 
 from egoqa.harness.models.hf import cpu
-from egoqa.harness.models.hf.kv_cache import SharedKVCache
-from egoqa.harness.models.hf.tokens import Numbers
+from egoqa.harness.models.hf.reuse.kv_cache import SharedKVCache
+from egoqa.harness.models.hf.reuse.tokens import Numbers
 
 _NAME = "egoqa"
 _BAND_ROWS = 16

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from datetime import date
 from typing import Self
 
 from egoqa.cache.keys import Json, digest
@@ -19,7 +18,7 @@ from egoqa.harness.models.ledger import Lookup
 from egoqa.harness.models.released.v0_1_faults import is_fault, stored_reply
 from egoqa.harness.models.resolver import has_server, require_one_api, resolve
 from egoqa.harness.models.spec import ModelSpec
-from egoqa.harness.money.prices import Price, PriceBook, list_price, remembered_price
+from egoqa.harness.money.prices import PriceBook
 from egoqa.harness.money.spending import Spending
 from egoqa.harness.runs.record import Header, ModelRef, Run
 
@@ -111,13 +110,9 @@ class ModelsInUse:
 
     def price_book(self, saved: Run | None) -> PriceBook:
         """A saved run keeps the prices that it was made at."""
-
-        def listed(model: str, day: date) -> Price | None:
-            return remembered_price(self._store, model, day) if self._store else list_price(model, day)
-
         overrides = user_path(self.settings.prices) if self.settings.prices else None
         free = {model.name for model in self.named if model.provider.local or model.provider.free}
-        return PriceBook(saved.header.prices if saved else None, overrides, listed=listed, free=free)
+        return PriceBook(saved.header.prices if saved else None, overrides, store=self._store, free=free)
 
     def __enter__(self) -> Self:
         return self

@@ -1,7 +1,7 @@
 """Prices: listed, stored in a run or the user's own. A run stores the ones that it used, so its dollars never drift."""
 
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import asdict, dataclass, replace
 from datetime import UTC, date, datetime, time
 from pathlib import Path
@@ -118,9 +118,6 @@ class Price:
 FREE = Price((Rates(0.0, 0.0),), (Rates(0.0, 0.0),), None, "it runs on your own machine")
 
 
-Listing = Callable[[str, date], Price | None]
-
-
 @dataclass(frozen=True)
 class _Listed:
     price: Price | None
@@ -129,30 +126,21 @@ class _Listed:
 _REMEMBERED = Notes(NoteKind.PRICE, _Listed)
 
 
-def remembered_price(store: Store, model: str, day: date) -> Price | None:
-    """Importing the list takes longer than the rest of a cached run, so the cache remembers what it said."""
-    from importlib.metadata import version
+def list_price(model: str, day: date, store: Store | None = None) -> Price | None:
+    """From genai-prices, with the storage rate that it lacks from our model facts.
 
-    def remembered(vendor: str, name: str, day: date) -> Price | None:
-        key = digest([vendor, name, day.isoformat(), version("genai-prices"), version("egoqa")])
-        if (note := _REMEMBERED.get(store, key)) is None:
-            _REMEMBERED.put(store, key, note := _Listed(_from_list(vendor, name, day)))
-        return note.price
-
-    return _with_facts(model, day, remembered)
-
-
-def list_price(model: str, day: date) -> Price | None:
-    """From genai-prices, with the storage rate that it lacks from our model facts."""
-    return _with_facts(model, day, _from_list)
-
-
-def _with_facts(model: str, day: date, look_up: Callable[[str, str, date], Price | None]) -> Price | None:
+    Importing that list takes longer than the rest of a cached run, so the `store` remembers what it said.
+    """
     facts = facts_of(model)
     if not facts.price_list:
         return None
-    price = look_up(facts.price_list, model.lower().partition("/")[2], min(day, facts.priced_as_on or day))
-    return price and replace(price, storage=facts.storage_rate(day))
+    from importlib.metadata import version
+
+    name, as_on = model.lower().partition("/")[2], min(day, facts.priced_as_on or day)
+    key = digest([facts.price_list, name, as_on.isoformat(), version("genai-prices"), version("egoqa")])
+    if (listed := _REMEMBERED.get(store, key)) is None:
+        _REMEMBERED.put(store, key, listed := _Listed(_from_list(facts.price_list, name, as_on)))
+    return listed.price and replace(listed.price, storage=facts.storage_rate(day))
 
 
 def _from_list(vendor: str, name: str, day: date) -> Price | None:
@@ -218,10 +206,10 @@ class PriceBook:
         overrides: Path | None = None,
         *,
         frozen: bool = False,
-        listed: Listing = list_price,
+        store: Store | None = None,
         free: Collection[str] = (),
     ) -> None:
-        self._frozen, self._list_price, self._free = frozen, listed, free
+        self._frozen, self._store, self._free = frozen, store, free
         self._path = overrides
         self._overrides = _read_overrides(overrides) if overrides else {}
         try:
@@ -301,7 +289,7 @@ class PriceBook:
             when = date.fromisoformat(day)
         except ValueError:
             raise EgoqaError(f"a response of {model} has the date {day!r}, so it cannot be priced") from None
-        return self._list_price(model, when)
+        return list_price(model, when, self._store)
 
 
 class _OwnRates(Struct, forbid_unknown_fields=True):

@@ -15,7 +15,7 @@ from egoqa.harness.core.chat import Decoding, Video, say
 from egoqa.harness.models.hosted.lifecycle import Retired, retirement, successor
 from egoqa.harness.models.resolver import provider_for
 from egoqa.harness.money import prices
-from egoqa.harness.money.prices import remembered_price
+from egoqa.harness.money.prices import list_price
 from kit.servers import GeminiServer
 from kit.servers_bench import CLAUDE, GPT, LUNA, PRO, Bench
 
@@ -127,7 +127,7 @@ def test_a_users_file_overrides_the_facts(bench, tmp_path, monkeypatch):
     )
     monkeypatch.setenv("EGOQA_MODELS", "mine.toml")
     assert retirement(GPT, date(2030, 1, 1)) is None
-    assert remembered_price(bench.store, "gemini/gemini-3.5-flash-lite", date(2027, 1, 1)).storage == 2.0
+    assert list_price("gemini/gemini-3.5-flash-lite", date(2027, 1, 1), bench.store).storage == 2.0
     with pytest.raises(EgoqaError, match="where 500 fit"):
         provider_for(GPT).check_sizes([bench.job()])
 

@@ -15,7 +15,6 @@ from egoqa.harness.media.inventory import frameless
 from egoqa.harness.models.base import Failure, Job, Result
 from egoqa.harness.models.cached import CachedModel
 from egoqa.harness.models.ledger import Ledger, StandIn, failing
-from egoqa.harness.money.spending import Charge
 from egoqa.harness.runs.reading import is_run, read_run
 from egoqa.harness.runs.record import Call, Imprint, ModelRef, Record, Run, Spent
 from egoqa.harness.runs.writing import RunWriter, writing
@@ -87,8 +86,6 @@ class Execution:
             note(f"{model.name} does not answer now, so the replies of its last known weights are used.")
         elif model.weights.unchecked:
             note(f"{model.name} answers none of the prompts that check its weights, so new ones would not be noticed.")
-        usd = self.dry.prices.total((model.name, one) for one in model.unanswered)
-        self.models.spending.add(Charge(model.name, model.weights.name, usd or 0.0))
         calls = (call for call in self.dry.run.calls.values() if not isinstance(call.response, StandIn))
         if model.weights.known and not knew and any(call.model == model.name for call in calls):
             model.weights.save()
@@ -176,8 +173,7 @@ class Execution:
     def _priced(self, run: Run) -> Run:
         prices = self.dry.prices
         usd = prices.total((call.model, call.response) for call in run.calls.values() if call.phase.is_model_call)
-        unanswered = [(model.name, billed) for model in self.models.named for billed in model.unanswered]
-        new_usd = prices.total([*((call.model, call.response) for call in self._paid), *unanswered])
+        new_usd = prices.total([*((call.model, call.response) for call in self._paid), *self.models.unanswered])
         spent = Spent(len(self._paid), new_usd if self._paid or usd is not None else None)
         return replace(run, header=replace(run.header, prices=prices.to_json()), spent=spent)
 

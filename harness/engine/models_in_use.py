@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import Self
 
 from egoqa.cache.keys import Json, digest
@@ -19,7 +20,7 @@ from egoqa.harness.models.released.v0_1_faults import is_fault, stored_reply
 from egoqa.harness.models.resolver import has_server, require_one_api, resolve
 from egoqa.harness.models.spec import ModelSpec
 from egoqa.harness.money.prices import PriceBook
-from egoqa.harness.money.spending import Spending
+from egoqa.harness.money.spending import Charge, Spending
 from egoqa.harness.runs.record import Header, ModelRef, Run
 
 
@@ -36,6 +37,8 @@ class ModelsInUse:
         self._by_identity: dict[str, CachedModel] = {}
         self._from_run: dict[str, Json] = {}
         self._store: Store | None = None
+        self._prices: PriceBook | None = None
+        self._billed_before = len(self.spending.unanswered)  # a suite's runs share one book
         self._cleanup = ExitStack()
 
     @property
@@ -48,7 +51,7 @@ class ModelsInUse:
     def add(self, provider: Provider, known: Json | None = None) -> CachedModel:
         """Find out the model's identity. This loads nothing."""
         known = known or self._from_run.get(identity_note(provider.spec))
-        model = CachedModel(provider, self.store, self.online, known)
+        model = CachedModel(provider, self.store, self.online, known, partial(self._bill_check, str(provider.spec)))
         if self.online and model.identified and not model.confirmed:
             self.watcher.note(f"{model.name} cannot be reached now, so the replies of its last known weights are used.")
         self._cleanup.callback(model.close)
@@ -112,7 +115,18 @@ class ModelsInUse:
         """A saved run keeps the prices that it was made at."""
         overrides = user_path(self.settings.prices) if self.settings.prices else None
         free = {model.name for model in self.named if model.provider.local or model.provider.free}
-        return PriceBook(saved.header.prices if saved else None, overrides, store=self._store, free=free)
+        self._prices = PriceBook(saved.header.prices if saved else None, overrides, store=self._store, free=free)
+        return self._prices
+
+    @property
+    def unanswered(self) -> list[tuple[str, Response]]:
+        """What these models were billed that no stored reply carries."""
+        return self.spending.unanswered[self._billed_before :]
+
+    def _bill_check(self, model: str, response: Response) -> None:
+        usd = (self._prices or self.price_book(None)).total([(model, response)])
+        self.spending.add(Charge(model, "weights", usd or 0.0))
+        self.spending.unanswered.append((model, response))
 
     def __enter__(self) -> Self:
         return self

@@ -47,7 +47,6 @@ class Context:
     spending: Spending
     notify: Callable[[str], None]
     prices: PriceBook = field(default_factory=PriceBook)
-    billed: Callable[[Response], None] = lambda response: None  # is told of charges that no stored reply carries
     frames: FrameStore = NO_FRAMES  # for `read_frames`
 
 

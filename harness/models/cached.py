@@ -48,11 +48,18 @@ def _reply_options(spec: ModelSpec) -> Json:
 class CachedModel:
     """Knows a model's identity, and builds its back end only when something is not in the cache."""
 
-    def __init__(self, provider: Provider, store: Store, online: bool, known: Json | None = None) -> None:
+    def __init__(
+        self,
+        provider: Provider,
+        store: Store,
+        online: bool,
+        known: Json | None = None,
+        billed: Callable[[Response], None] = lambda response: None,
+    ) -> None:
+        """`billed` is told of each prompt that checks a server's weights."""
         self.provider, self.store = provider, store
         self.name, self.note = str(provider.spec), identity_note(provider.spec)
         self.made: set[str] = set()  # the keys of the calls that this process paid for
-        self.unanswered: list[Response] = []  # what else it paid for, which no stored reply carries
         self._backend: Backend | None = None
         self._quiet_until = 0.0
         remembered = IDENTITIES.get(store, self.note)
@@ -69,7 +76,7 @@ class CachedModel:
         current = KnownModel(self.identity, self.trained_on)
         self._news = current if found and online and current != remembered else None
         self.changed = bool(found and remembered and self.identity != remembered.identity)
-        self.weights = WeightsCheck(provider, store, self.identity, self.unanswered.append)
+        self.weights = WeightsCheck(provider, store, self.identity, billed)
         if not remembered:
             self.remember()
 
@@ -126,9 +133,7 @@ class CachedModel:
     def _opened(self, spending: Spending, prices: PriceBook, notify: Callable[[str], None]) -> Backend:
         if self._backend is None:
             self.require_reachable()
-            context = Context(
-                self.identity, self.store, spending, notify, prices, self.unanswered.append, self.store.frames
-            )
+            context = Context(self.identity, self.store, spending, notify, prices, self.store.frames)
             self._backend = self.provider.open(context)
             if not isinstance(self._backend, Backend):
                 self._backend = None

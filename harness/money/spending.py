@@ -50,6 +50,7 @@ class Spending:
         self.limit = UNASKED_USD if self._asks else limit
         self.spent = 0.0
         self.watcher = watcher
+        self.unanswered: list[tuple[str, Response]] = []  # with its model, what was billed that no stored reply carries
         self._agreed_to_unknown = False
         self._held: list[float] = []  # for the calls in flight
         self._stated: dict[str, Charge] = {}  # by subject, the last total of each context cache and batch job
@@ -138,11 +139,13 @@ class Spending:
             if self.take(subject):
                 self._stated[subject] = replace(self._stated[subject], usage=NO_USAGE)
 
-    def take_rest(self, model: str) -> list[Charge]:
-        """A model's rows that no reply has taken."""
+    def write_off(self, model: str) -> list[tuple[str, Response]]:
+        """Move the model's rows that no reply has taken to `unanswered`, and return them."""
         with self._changed:
             subjects = [subject for subject, rows in self._owed.items() if rows[0].model == model]
-            return [charge for subject in subjects for charge in self._owed.pop(subject)]
+            rows = (charge for subject in subjects for charge in self._owed.pop(subject))
+            self.unanswered += (rest := [(model, Response("", row.usage, batch=row.batch)) for row in rows])
+            return rest
 
 
 def with_cache(usage: Usage, cache: Usage, sign: int = 1) -> Usage:

@@ -52,7 +52,6 @@ class Bench:
         self.folder = folder
         self.store = Store(folder / "bench-cache")
         self.prices = PriceBook()
-        self.unanswered = []  # what was billed beside the responses
         hurry(monkeypatch)
 
     def image(self, name="frame", size=(32, 24), noise=False, max_pixels=None, suffix="jpg"):
@@ -91,8 +90,7 @@ class Bench:
     def open(self, server, model=None, limit=None, notify=print, spending=None, **spec):
         provider = provider_for(model or MODELS[type(server)], **{"base_url": server.url} | spec)
         self.spending = spending or Spending(limit, True, Watcher())
-        identity, billed = provider.named_identity(), self.unanswered.append
-        return provider.open(Context(identity, self.store, self.spending, notify, self.prices, billed))
+        return provider.open(Context(provider.named_identity(), self.store, self.spending, notify, self.prices))
 
     def complete(self, server, jobs, model=None, limit=None, on_notice=None, **spec):
         outcome = Outcome()

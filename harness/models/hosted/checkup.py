@@ -26,12 +26,12 @@ _MOST_TOKENS = 2048
 
 def check_up(provider: Hosted, prices: PriceBook, spending: Spending) -> Json:
     """The replies go into no cache of ours, so each check is a new one."""
-    colours, billed = random.sample(_COLOURS, 2), list[Response]()
+    colours = random.sample(_COLOURS, 2)
     with tempfile.TemporaryDirectory(prefix="egoqa-") as folder, Store(folder) as store:
         jobs = _jobs(provider, [_image(colour, Path(folder)) for colour in colours])
         for job in jobs:
             provider.check(job)
-        context = Context(provider.named_identity(), store, spending, spending.watcher.note, prices, billed.append)
+        context = Context(provider.named_identity(), store, spending, spending.watcher.note, prices)
         with closing(provider.open(context)) as backend:
             replies = [reply for results in backend.complete(jobs) for _, reply in results]
     if failure := next((reply for reply in replies if isinstance(reply, Failure)), None):
@@ -46,7 +46,7 @@ def check_up(provider: Hosted, prices: PriceBook, spending: Spending) -> Json:
         "images": colours in named,
         "usage": all(response.usage.reported for response in responses),
         "caching": any(response.usage.cached for response in responses),
-        "usd": prices.total((str(provider.spec), response) for response in (*responses, *billed)),
+        "usd": prices.total([*((str(provider.spec), response) for response in responses), *spending.unanswered]),
     }
 
 

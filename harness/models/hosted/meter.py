@@ -201,13 +201,10 @@ class Meter:
         return replace(response, sharing=payer if response.usage.cached or response.usage.cache_write else None)
 
     def end_round(self) -> None:
-        """Pass on what no reply carries. The next round's calls may be of another kind, such as answers."""
+        """Write off what no reply carries. The next round's calls may be of another kind, such as answers."""
         context = self._context
-        rest = [Response("", charge.usage, batch=charge.batch) for charge in self.spending.take_rest(self._model)]
         lost, self._lost, self._payers, self._in_round = self._lost, 0, {}, Counter()
-        for response in rest:
-            context.billed(response)
-        dollars = context.prices.total((self._model, response) for response in rest)
+        dollars = context.prices.total(self.spending.write_off(self._model))
         if dollars and dollars >= _WORTH_TELLING:
             context.notify(f"${dollars:.3f} was billed for no answer. It is in this command's total only.")
         if lost and (price := context.prices.price(self._model)) and price.rates(0).input:

@@ -106,7 +106,7 @@ def with_graders(plan: P, models: ModelsInUse) -> P:
     if asked and not task.open_ended:
         raise EgoqaError(f"--judge grades open answers, and {task.name} is multiple-choice")
     if not task.open_ended or all(sample.answer is None for sample in plan.samples):
-        if asked:
+        if "judge" in models.settings.given:
             raise EgoqaError("--judge needs reference answers, and these questions have none; give --data")
         return plan
     metrics = dict(header.metrics)

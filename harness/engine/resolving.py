@@ -25,6 +25,8 @@ def with_task_defaults(task: Task, given: Settings) -> Settings:
         checked = Settings.parse(task.defaults).given
     except EgoqaError as error:
         raise EgoqaError(f"the defaults of the task {given.task or task.name}: {error}") from None
+    if task.open_ended:  # it may inherit the defaults of its multiple-choice form
+        checked.pop("answer_by", None)
     # A whole number stays one, as a temperature of 0 and one of 0.0 give different keys.
     whole = {name: value for name, value in task.defaults.items() if name in checked and type(value) is int}
     return given.with_defaults(checked | whole)

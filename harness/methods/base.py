@@ -139,7 +139,7 @@ class Method:
 
     def weighs_frames(self, settings: Settings) -> bool:
         """Whether `Group.frame_tokens` must follow the size of the examples' image files, which are then opened."""
-        return False
+        return self.uses_dialogues
 
     def models(self) -> Sequence[str]:
         """The other models that it calls through `Prompter.for_model` or `Prompter.embed`, as `provider/name`."""

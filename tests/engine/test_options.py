@@ -19,7 +19,7 @@ TASK = """
 from egoqa.api import load_task
 
 
-class Own(type(load_task("egocross"))):
+class Own(type(load_task("{base}"))):
     name = "own"
     defaults = {defaults}
 """
@@ -30,8 +30,8 @@ def own(monkeypatch):
     """The name of a task with these defaults."""
     monkeypatch.setattr(sys, "path", [*sys.path])
 
-    def write(**defaults):
-        Path("own_defaults.py").write_text(TASK.format(defaults=defaults))
+    def write(base="egocross", **defaults):
+        Path("own_defaults.py").write_text(TASK.format(base=base, defaults=defaults))
         return "own_defaults:Own"
 
     yield write
@@ -100,6 +100,12 @@ def test_a_suite_tells_a_tasks_default_from_the_usual_one(options, own):
     folders = sorted(Path(result["folder"]).glob("*--*"))
     assert [api.read_run(folder).header.settings["timestamps"] for folder in folders] == ["all", "temporal"]
     assert "one and the same run" not in json.dumps(result)
+
+
+def test_an_open_task_takes_its_judge_from_its_defaults_but_no_letters(run, server, own, without_metrics):
+    server.reply = lambda body: '{"correct": true, "score": 5}'
+    made = run(own("egocross-open", answer_by="logprobs", judge="openai/stand-in"), limit=1)
+    assert (made.header.settings["answer_by"], [*made.records[0].verdicts]) == ("text", ["openai/stand-in"])
 
 
 def test_a_mistake_in_a_tasks_defaults_names_the_task(run, own):

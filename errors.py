@@ -1,6 +1,7 @@
 """Failures that the user can act on. The command line prints them without a traceback."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib.util import find_spec
 
 
@@ -27,7 +28,16 @@ class InputError(EgoqaError):
 
 
 class BadCell(Exception):
-    """A fault in one row of a user's file. The caller adds the file and the row, and reports an `EgoqaError`."""
+    """A fault in one row of a user's file. `noted_in` adds the file and the row."""
+
+
+@contextmanager
+def noted_in(problems: list[str], row: str) -> Iterator[None]:
+    """A `BadCell` ends the block, and is added to `problems` behind the name of its file and row."""
+    try:
+        yield
+    except BadCell as error:
+        problems.append(f"{row}: {error}")
 
 
 class NotFound(EgoqaError):

@@ -31,6 +31,7 @@ from egoqa.harness.runs import data_locations
 from egoqa.harness.runs.reading import read_run
 from egoqa.harness.runs.record import Run as SavedRun
 from egoqa.tasks.table.clips import media_at
+from egoqa.tasks.table.layout import TableLayout
 
 # A new question is asked under all of a run's other settings.
 _OF_THE_RUN_ALONE = ("task", "split", "domain", "type", "limit", "method_option", "classify", "shuffles", "video")
@@ -97,7 +98,7 @@ def _sample(clip: str | os.PathLike[str], question: str, options: Sequence[str],
     if isinstance(options, str):
         raise EgoqaError("the options are a list of texts, not one text")
     try:
-        frames, video, unused, doubt = media_at([str(path)])
+        frames, video, unused, doubt = media_at([str(path)], TableLayout())
     except BadCell as error:
         raise EgoqaError(str(error)) from None
     if doubt:

@@ -35,7 +35,7 @@ _Published = dict[str, int | float | dict[str, int | float]]  # figures, or a ta
 
 
 @dataclass(frozen=True)
-class Row:
+class SuiteRow:
     """One run of a suite."""
 
     name: str
@@ -65,7 +65,7 @@ class Row:
 class Suite:
     file: Path
     title: str
-    rows: list[Row]
+    rows: list[SuiteRow]
     source: str = ""  # of the published figures
     paper_table: str = ""  # which table of which paper it gives
     columns: list[str] = field(default_factory=list)  # of that table
@@ -73,7 +73,7 @@ class Suite:
     cited: dict[str, dict[str, Json]] = field(default_factory=dict)  # rows that are not run: figures by name and task
 
 
-class _Entry(Struct):
+class _RowKeys(Struct):
     """The keys of an entry of [[rows]] that are no settings."""
 
     name: str | int | float | None = None
@@ -82,7 +82,7 @@ class _Entry(Struct):
     note: str = ""
 
 
-class _Cited(Struct, forbid_unknown_fields=True):
+class _CitedKeys(Struct, forbid_unknown_fields=True):
     name: str | int | float
     published: _Published
 
@@ -94,8 +94,8 @@ class _SuiteFile(Struct):
     columns: list[str] = []
     notes: list[str] = []
     settings: Json = {}
-    rows: list[_Entry] = []
-    cited: list[_Cited] = []
+    rows: list[_RowKeys] = []
+    cited: list[_CitedKeys] = []
 
 
 def short_name(model: str) -> str:
@@ -103,7 +103,7 @@ def short_name(model: str) -> str:
 
 
 @contextmanager
-def blaming(row: Row) -> Iterator[None]:
+def blaming(row: SuiteRow) -> Iterator[None]:
     """Puts the row's name before an error's message."""
     try:
         yield
@@ -134,7 +134,7 @@ def _suite(table: Json, path: Path) -> Suite:
     if unknown := table.keys() - _SuiteFile.__struct_fields__:
         raise EgoqaError(f"unknown key {min(unknown)!r}; settings go under [settings] or [[rows]]")
     table = table | {"rows": table.get("rows") or [{}]}
-    file, rows = convert(table, _SuiteFile), list[Row]()
+    file, rows = convert(table, _SuiteFile), list[SuiteRow]()
     for entry, keys in zip(file.rows, table["rows"], strict=True):
         own = {key: value for key, value in keys.items() if key not in entry.__struct_fields__}
         rows += _expand(_merged(file.settings, own), entry, path.parent, len(rows))
@@ -144,7 +144,7 @@ def _suite(table: Json, path: Path) -> Suite:
     return Suite(path, file.title or path.stem, rows, file.source, file.paper_table, file.columns, file.notes, cited)
 
 
-def _expand(given: Json, entry: _Entry, folder: Path, so_far: int) -> Iterator[Row]:
+def _expand(given: Json, entry: _RowKeys, folder: Path, so_far: int) -> Iterator[SuiteRow]:
     """A row for each combination of the lists among the entry's settings."""
     crossed = {key: value for key, value in given.items() if _is_crossed(key, value)}
     if not 0 < math.prod(map(len, crossed.values())) <= _MOST_ROWS - so_far:
@@ -159,7 +159,7 @@ def _expand(given: Json, entry: _Entry, folder: Path, so_far: int) -> Iterator[R
         labels = [_label(key, value) for key, value in choice.items() if key != "task"]
         name = "" if entry.name is None else " ".join([str(entry.name), *labels])
         published = _by_task(entry.published, crossed.get("task", [settings["task"]]))[settings["task"]]
-        row = Row(name, settings, training, published, entry.note, trained_as=trained_as)
+        row = SuiteRow(name, settings, training, published, entry.note, trained_as=trained_as)
         yield replace(row, published_models=(row.model, *row.judges))
 
 
@@ -207,7 +207,7 @@ def _checked(settings: Json, trains: bool) -> Json:
     return settings
 
 
-def _with_borrowed_training(row: Row, rows: list[Row]) -> Row:
+def _with_borrowed_training(row: SuiteRow, rows: list[SuiteRow]) -> SuiteRow:
     """Of a lender with several tasks or seeds, the row takes the training for its own."""
     name = row.trained_as
     training = [other for other in rows if other.train is not None]
@@ -231,7 +231,7 @@ def _by_task(published: _Published, tasks: list[str]) -> dict[str, Json]:
     return {str(task): own.get(str(task), common) for task in tasks}
 
 
-def _cited(entries: list[_Cited], rows: list[Row]) -> dict[str, dict[str, Json]]:
+def _cited(entries: list[_CitedKeys], rows: list[SuiteRow]) -> dict[str, dict[str, Json]]:
     cited: dict[str, dict[str, Json]] = {}
     for entry in entries:
         if (name := str(entry.name)) in {*cited, *(without_seed(row.name) for row in rows)}:
@@ -244,7 +244,7 @@ def _underscored(table: Json) -> Json:
     return {key.replace("-", "_"): value for key, value in table.items()}
 
 
-def _with_names(rows: Sequence[Row]) -> list[Row]:
+def _with_names(rows: Sequence[SuiteRow]) -> list[SuiteRow]:
     """A row without a name of its own is named by the settings in which the rows differ."""
     keys = dict.fromkeys(key for row in rows for key in row.settings if key != "task")
     varying = [key for key in keys if any(row.settings.get(key) != rows[0].settings.get(key) for row in rows)]
@@ -255,7 +255,7 @@ def _with_names(rows: Sequence[Row]) -> list[Row]:
     return named
 
 
-def with_seedless_names(rows: Sequence[Row]) -> list[Row]:
+def with_seedless_names(rows: Sequence[SuiteRow]) -> list[SuiteRow]:
     """Rows that differ only in their seed get the name of the one row that they make in the tables."""
     seedless: dict[int, str] = {}
     for task in {row.task for row in rows}:
@@ -279,7 +279,7 @@ def _label(key: str, value: object) -> str:
     return f"{key.removeprefix(_METHOD_OPTION)}={'+'.join(shown).lower()}"
 
 
-def _name_by(row: Row, keys: Sequence[str]) -> str:
+def _name_by(row: SuiteRow, keys: Sequence[str]) -> str:
     labels = [_label(key, row.settings[key]) for key in keys if key in row.settings]
     if row.train is not None or row.trained_as is not None:
         labels.append("trained")

@@ -25,7 +25,7 @@ from egoqa.harness.models.hosted.lifecycle import successor
 from egoqa.harness.models.resolver import require_one_api, usable_keys
 from egoqa.harness.prompting.templates import read_templates
 from egoqa.harness.runs.layout import slug
-from egoqa.suites.files import TRAINED_WITH, Row, Suite, blaming, read_suite, short_name, with_seedless_names
+from egoqa.suites.files import TRAINED_WITH, Suite, SuiteRow, blaming, read_suite, short_name, with_seedless_names
 from egoqa.suites.published import check_figure_names
 
 _WHOLE_SUITE = ("out", "budget")
@@ -35,7 +35,7 @@ _DECISIVE_PLACES = ("data", "support_data", "prompts", "base_url", "adapter", "d
 @dataclass(frozen=True)
 class SuitePlan:
     suite: Suite  # with the command's options laid over all its rows
-    rows: list[Row]  # those that are chosen
+    rows: list[SuiteRow]  # those that are chosen
     given: Settings
     overrides: Json  # the options that make the result differ from the suite's own
     remarks: list[str]
@@ -44,7 +44,7 @@ class SuitePlan:
     def folder(self) -> Path:
         return user_path(self.given.out) if self.given.out else Path("runs", self.suite.file.stem)
 
-    def training_settings(self, row: Row) -> Json:
+    def training_settings(self, row: SuiteRow) -> Json:
         """The arguments of `api.train`. Rows that ask for the same training share its folder."""
         wanted = {name: row.settings.get(name) for name in TRAINED_WITH} | (row.train or {})
         settings = {name: value for name, value in wanted.items() if value is not None}
@@ -56,7 +56,7 @@ class SuitePlan:
         name = f"{slug(short_name(settings['model']))}-{digest(lasting)[:8]}"
         return settings | {"out": str(self.folder / "trained" / name)}
 
-    def run_settings(self, row: Row) -> Json:
+    def run_settings(self, row: SuiteRow) -> Json:
         """The arguments of `api.run`."""
         adapter = {} if row.train is None else {"adapter": self.training_settings(row)["out"]}
         return row.settings | adapter | {"out": str(self.folder / run_folder_name(row))}
@@ -93,7 +93,7 @@ def plan_suite(
     return SuitePlan(suite, to_run, given, shown, remarks)
 
 
-def run_folder_name(row: Row) -> str:
+def run_folder_name(row: SuiteRow) -> str:
     """By the row's settings too, so that a trial with --limit does not stand in the way of the full run."""
     settings = Settings.parse(row.settings)
     recorded = changed_settings(settings.recorded())
@@ -112,7 +112,7 @@ def run_folder_name(row: Row) -> str:
     return f"{slug(row.task)}--{slug(row.name)}-{digest([recorded, row.train])[:6]}"
 
 
-def _chosen(own: Sequence[Row], rows: Sequence[Row], only: Sequence[str]) -> list[int]:
+def _chosen(own: Sequence[SuiteRow], rows: Sequence[SuiteRow], only: Sequence[str]) -> list[int]:
     """The positions of the rows that --only names, by their names before or after a swap."""
     names = [f"{before.name}\n{after.name}".lower() for before, after in zip(own, rows, strict=True)]
     if unmatched := [text for text in only if not any(text.lower() in name for name in names)]:
@@ -120,7 +120,7 @@ def _chosen(own: Sequence[Row], rows: Sequence[Row], only: Sequence[str]) -> lis
     return [position for position, name in enumerate(names) if not only or any(text.lower() in name for text in only)]
 
 
-def _swaps(rows: Sequence[Row], given: Mapping[str, str], successors: bool) -> dict[str, str]:
+def _swaps(rows: Sequence[SuiteRow], given: Mapping[str, str], successors: bool) -> dict[str, str]:
     """A model's successor counts even before the shutdown date, so that a command lasts beyond it."""
     models = [model for row in rows for model in _models(row)]
     swaps = {model: new for model in models if successors and (new := successor(model))} | dict(given)
@@ -129,18 +129,18 @@ def _swaps(rows: Sequence[Row], given: Mapping[str, str], successors: bool) -> d
     return swaps
 
 
-def _swap_remarks(rows: Sequence[Row], swaps: Mapping[str, str]) -> list[str]:
+def _swap_remarks(rows: Sequence[SuiteRow], swaps: Mapping[str, str]) -> list[str]:
     """The swaps that these swapped rows have."""
     used = {model for row in rows for model in _models(row)}
     made = [f"{without_address(new)} for {old}" for old, new in swaps.items() if new != old and new in used]
     return [f"Swapped in: {', '.join(made)}."] if made else []
 
 
-def _models(row: Row) -> list[str]:
+def _models(row: SuiteRow) -> list[str]:
     return [row.model, *Settings.parse(row.settings).graders]
 
 
-def _swapped(row: Row, swaps: Mapping[str, str]) -> Row:
+def _swapped(row: SuiteRow, swaps: Mapping[str, str]) -> SuiteRow:
     model, *graders = models = [swaps.get(without_address(model), model) for model in _models(row)]
     if models == _models(row):
         return row
@@ -155,7 +155,7 @@ def _renamed(name: str, old: str, new: str) -> str:
     return renamed if found else f"{name} ({new})"
 
 
-def _overridden(row: Row, overrides: Json, training: Json) -> Row:
+def _overridden(row: SuiteRow, overrides: Json, training: Json) -> SuiteRow:
     """The row with these settings, less any that do not apply to it, and with these options for its training."""
     with blaming(row):
         settings = row.settings | {name: value for name, value in overrides.items() if name not in _WHOLE_SUITE}
@@ -178,7 +178,7 @@ def _training_options(given: Mapping[str, object]) -> Json:
     return options
 
 
-def _refuse_levelling(rows: Sequence[Row], chosen: Sequence[Row], overrides: Json, training: Json) -> None:
+def _refuse_levelling(rows: Sequence[SuiteRow], chosen: Sequence[SuiteRow], overrides: Json, training: Json) -> None:
     """Rows are named by what sets them apart, so changing that would put a result under a false name."""
     settings_apart = _settings_apart(rows, overrides)
     trainings = [row.train for row in rows if row.train is not None]
@@ -197,7 +197,7 @@ def _refuse_levelling(rows: Sequence[Row], chosen: Sequence[Row], overrides: Jso
                 raise EgoqaError(f"{used.data} is cleaned already, and this row needs the released files")
 
 
-def _shown_overrides(rows: Sequence[Row], given: Settings, overrides: Json, training: Json) -> Json:
+def _shown_overrides(rows: Sequence[SuiteRow], given: Settings, overrides: Json, training: Json) -> Json:
     """Those that bear on the result of any of these overridden rows, without paths or addresses."""
     shown = {"prompts": Path(given.prompts or "").name, "judge": ", ".join(map(without_address, given.judge))}
     shown["reader"] = without_address(given.reader or "")
@@ -208,7 +208,7 @@ def _shown_overrides(rows: Sequence[Row], given: Settings, overrides: Json, trai
     return found
 
 
-def _idle_remarks(rows: Sequence[Row], overrides: Json, training: Json) -> list[str]:
+def _idle_remarks(rows: Sequence[SuiteRow], overrides: Json, training: Json) -> list[str]:
     """Where settings were left out of these overridden rows, and a reader could think that they were applied."""
     applied = {name for row in rows for name in row.settings}
     weighty = (*Settings().recorded(), "judge", "reader", "api_key_env")
@@ -226,7 +226,7 @@ def _idle_remarks(rows: Sequence[Row], overrides: Json, training: Json) -> list[
     ]
 
 
-def _settings_apart(rows: Sequence[Row], overrides: Json) -> set[str]:
+def _settings_apart(rows: Sequence[SuiteRow], overrides: Json) -> set[str]:
     """The settings that set apart the rows of one task."""
     decisive = {*Settings().recorded(), *_DECISIVE_PLACES}
     values = defaultdict(set)
@@ -237,7 +237,7 @@ def _settings_apart(rows: Sequence[Row], overrides: Json) -> set[str]:
     return {name for (_, name), found in values.items() if len(found) > 1}
 
 
-def _values(row: Row) -> Json:
+def _values(row: SuiteRow) -> Json:
     """Of every setting, with the task's defaults."""
     return with_task_defaults(load_task(row.task), Settings.parse(row.settings)).values()
 

@@ -18,9 +18,9 @@ from egoqa.harness.report.compare.comparison import Caveats, comparison
 from egoqa.harness.report.compare.paper import Figure, Reading, Scope, advice, check_columns, figures
 from egoqa.harness.report.measures import judge_measures, own_measures
 from egoqa.harness.runs.record import Run
-from egoqa.suites.files import Row, Suite
+from egoqa.suites.files import Suite, SuiteRow
 
-Done = Sequence[tuple[Row, Run]]
+Done = Sequence[tuple[SuiteRow, Run]]
 
 
 class Published(NamedTuple):
@@ -55,7 +55,7 @@ class Published(NamedTuple):
         }
 
 
-def check_figure_names(suite: Suite, rows: Sequence[Row]) -> None:
+def check_figure_names(suite: Suite, rows: Sequence[SuiteRow]) -> None:
     """A mistyped name would show as a figure that was not measured, so it is refused."""
     for row in rows:
         if row.published:
@@ -110,13 +110,13 @@ def _check_published(published: Json, scope: Scope, where: str) -> None:
             raise EgoqaError(f"{where}: published {name} = {value} must be {expected}")
 
 
-def _judges(row: Row) -> list[str]:
+def _judges(row: SuiteRow) -> list[str]:
     """Those that grade the row. Where they are fewer than the file has, its others keep their numbers."""
     unused = row.published_models[1 + len(row.judges) :]
     return [*row.judges, *(f"{judge} (not used)" for judge in unused)]
 
 
-def _replaced(row: Row, figure: Figure) -> list[str]:
+def _replaced(row: SuiteRow, figure: Figure) -> list[str]:
     """The models that the figure was published for, where others were swapped in."""
     own_model, *own_judges = row.published_models
     behind = [(own_model, row.model)]
@@ -124,12 +124,12 @@ def _replaced(row: Row, figure: Figure) -> list[str]:
     return list(dict.fromkeys(own for own, used in behind if own != used))
 
 
-def _scopes_by_task(suite: Suite, rows: Sequence[Row]) -> dict[str, Scope]:
+def _scopes_by_task(suite: Suite, rows: Sequence[SuiteRow]) -> dict[str, Scope]:
     one_of_each = {row.task: row for row in rows}
     return {task: _scope(row, [r for r in suite.rows if r.task == task]) for task, row in one_of_each.items()}
 
 
-def _scope(row: Row, judged: Sequence[Row]) -> Scope:
+def _scope(row: SuiteRow, judged: Sequence[SuiteRow]) -> Scope:
     """The figures of the row's task, with the judges of the `judged` rows."""
     task, settings = task_for(Settings.parse(row.settings))
     types_by_domain = dict(task.question_types)

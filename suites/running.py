@@ -26,7 +26,7 @@ from egoqa.harness.report.usage import TOKEN_KINDS
 from egoqa.harness.runs.finding import SuiteEntry, write_suite_index
 from egoqa.harness.runs.record import Run
 from egoqa.harness.train.folder import OtherTraining
-from egoqa.suites.files import Row, blaming, short_name
+from egoqa.suites.files import SuiteRow, blaming, short_name
 from egoqa.suites.planning import SuitePlan, plan_suite, run_folder_name
 from egoqa.suites.published import Done, Published, beside_published
 
@@ -99,7 +99,7 @@ def carry_out(suite: str | os.PathLike[str], *, watcher: Watcher | None = None, 
     )
 
 
-def _run_row(plan: SuitePlan, row: Row, spending: Spending) -> Run:
+def _run_row(plan: SuitePlan, row: SuiteRow, spending: Spending) -> Run:
     with blaming(row):
         if row.train is not None and not plan.given.offline:
             api.train(watcher=spending.watcher, **plan.training_settings(row))
@@ -147,7 +147,7 @@ def _compared(done: Done, seed: int) -> Comparison:
     return comparison([run for _, run in done], names, seedless, seed=seed)
 
 
-def _questions_of(row: Row) -> str:
+def _questions_of(row: SuiteRow) -> str:
     settings = Settings.parse(row.settings)
     words = [row.task, short_name(settings.data or ""), settings.split, *settings.domain, *settings.type]
     return " ".join(filter(None, words))
@@ -236,7 +236,7 @@ def _without_retired(settings: Json, seen: set[str]) -> tuple[Json | None, dict[
         return found, gone | others
 
 
-def _seed_remarks(rows: Sequence[Row], estimates: Sequence[Json]) -> list[str]:
+def _seed_remarks(rows: Sequence[SuiteRow], estimates: Sequence[Json]) -> list[str]:
     idle = Counter(
         (row.seedless_name, row.task)
         for row, found in zip(rows, estimates, strict=True)
@@ -247,7 +247,7 @@ def _seed_remarks(rows: Sequence[Row], estimates: Sequence[Json]) -> list[str]:
     return [f"The seeds of {name} can change nothing: {IDLE_SEED}." for name in names]
 
 
-def _training_remarks(rows: Sequence[Row], estimates: Sequence[Json]) -> list[str]:
+def _training_remarks(rows: Sequence[SuiteRow], estimates: Sequence[Json]) -> list[str]:
     options = dict.fromkeys(
         name
         for row, found in zip(rows, estimates, strict=True)

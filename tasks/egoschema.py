@@ -5,9 +5,9 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import ClassVar, TypeVar
+from typing import ClassVar
 
-from msgspec import Struct, ValidationError, convert
+from msgspec import Struct
 
 from egoqa.cache.keys import Json
 from egoqa.errors import EgoqaError
@@ -20,8 +20,6 @@ from egoqa.tasks.table.clips import Clips
 from egoqa.tasks.table.layout import Columns, TableLayout, find_file
 from egoqa.tasks.table.published import EGO4D_FOLDERS, benchmark_file, cut_from, note_size
 from egoqa.tasks.table.rows import read_questions, read_samples
-
-T = TypeVar("T")
 
 SIZES = {"subset": 500, "full": 5031}
 _FILES = {"subset": ("questions.json", "subset_anno.json", "EgoSchema.csv"), "full": ("questions.json",)}
@@ -67,9 +65,10 @@ class EgoSchema(Task):
         clips = Clips([path.parent], EGO4D_FOLDERS)
         samples = read_samples(table, _IG_VLM if "a0" in table.columns else _OFFICIAL, clips, source, open_ended=False)
 
-        answers = _beside(path, _ANSWERS, dict[str, int]) or {}
+        answers = read_json(file, dict[str, int]) if (file := find_file(path.parent, [_ANSWERS])) else {}
         samples = [_answered(sample, answers.get(sample.id), source) for sample in samples]
-        if cuts := _beside(path, _SOURCES, dict[str, _SourceSpan]) or {}:
+        cuts = read_json(file, dict[str, _SourceSpan]) if (file := find_file(path.parent, [_SOURCES])) else {}
+        if cuts:
             samples = [
                 cut_from(s, clips, cut.video_uid, (cut.starting_sec, cut.ending_sec)) if (cut := cuts.get(s.id)) else s
                 for s in samples
@@ -111,11 +110,3 @@ def _answered(sample: Sample, number: int | None, source: Source) -> Sample:
         fault = "is not an option's number" if letter is None else f"differs from this file's {sample.answer}"
         source.problems.append(f"{sample.origin}: question {sample.id}: the answer {number} in {_ANSWERS} {fault}")
     return replace(sample, answer=letter)
-
-
-def _beside(questions: Path, name: str, shape: type[T]) -> T | None:
-    path = find_file(questions.parent, [name])
-    try:
-        return convert(read_json(path), shape) if path else None
-    except ValidationError as error:
-        raise EgoqaError(f"{path}: not as EgoSchema publishes it: {error}") from None

@@ -6,8 +6,6 @@ from pathlib import Path
 from egoqa.errors import EgoqaError
 from egoqa.harness.runs.record import Run
 
-_IDS_SHOWN = 20
-
 
 def require_submittable(run: Run, task: str, splits: Sequence[str], out: Path, suffixes: Sequence[str]) -> None:
     settings = run.header.settings
@@ -37,7 +35,3 @@ def filler_letter(filler: str | None, letters: str) -> str:
     if letter not in ("", *letters):
         raise EgoqaError(f"--filler must be {', '.join(letters[:-1])} or {letters[-1]}")
     return letter
-
-
-def listed(ids: Sequence[str]) -> str:
-    return ", ".join(ids[:_IDS_SHOWN]) + (f" and {len(ids) - _IDS_SHOWN} more" if len(ids) > _IDS_SHOWN else "")

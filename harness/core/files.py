@@ -5,16 +5,20 @@ import json
 import math
 import os
 import tomllib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+from msgspec import ValidationError, convert
 
 from egoqa.cache.digests import examine
 from egoqa.cache.keys import Json
 from egoqa.errors import EgoqaError
 from egoqa.harness.core import limits
 
+T = TypeVar("T")
 AnyPath = str | os.PathLike[str]
 
 LFS_POINTER = b"version https://git-lfs"
@@ -38,13 +42,27 @@ def names_in(folder: AnyPath) -> list[str]:
         return []
 
 
-def read_bytes(path: str | Path, limit: int = limits.TEXT_FILE_BYTES) -> bytes:
+def the_one(found: Sequence[T], advice: str) -> T | None:
+    """The only place that was found, if there is any. `advice` says how to choose among several."""
+    if len(found) > 1:
+        raise EgoqaError(f"both {found[0]} and {found[1]} could be meant; {advice}")
+    return found[0] if found else None
+
+
+@contextmanager
+def naming(path: object, failure: str = "") -> Iterator[None]:
+    """Reports what the system or msgspec refuses in the block as an `EgoqaError` about this file."""
     try:
+        yield
+    except (OSError, ValidationError) as error:
+        cause = getattr(error, "strerror", None) or str(error).replace("$.", "")
+        raise EgoqaError(f"{path}: {failure}: {cause}" if failure else f"{path}: {cause}") from None
+
+
+def read_bytes(path: str | Path, limit: int = limits.TEXT_FILE_BYTES) -> bytes:
+    with naming(path):
         examine(path, limit)
-        with open(path, "rb") as file:
-            data = file.read()
-    except OSError as error:
-        raise EgoqaError(f"{path}: {error.strerror}") from None
+        data = Path(path).read_bytes()
     if data.startswith(LFS_POINTER):
         raise EgoqaError(f"{path}: {LFS_ADVICE}")
     return data
@@ -65,12 +83,7 @@ def parse_json(text: str, name: object) -> Any:
                 raise EgoqaError(f"{name}: the key {key!r} is repeated with different values")
         return found
 
-    try:
-        return _shallow(json.loads(text, object_pairs_hook=no_repeats), name)
-    except RecursionError:
-        raise _too_deep(name) from None
-    except ValueError as error:
-        raise EgoqaError(f"{name}: not valid JSON: {error}") from None
+    return _parsed(partial(json.loads, object_pairs_hook=no_repeats), text, name, "JSON")
 
 
 def _finite(text: str) -> float:
@@ -91,37 +104,24 @@ def parse_json_or_lines(text: str, name: object) -> Any:
     return [parse_json(line.rstrip(), f"{name}, line {number}") for number, line in lines if line.strip()]
 
 
-def read_json(path: Path) -> Any:
-    return parse_json_or_lines(decode(read_bytes(path), path), path)
-
-
-def read_rows(path: Path) -> list[Any]:
-    """A JSON list, or a .jsonl file."""
-    rows = read_json(path)
-    if not isinstance(rows, list):
-        raise EgoqaError(f"{path}: expected a JSON list of rows")
-    return rows
+def read_json(path: Path, shape: type[T]) -> T:
+    """The file's content as a `shape`, such as `list` or a Struct."""
+    with naming(path):
+        return convert(parse_json_or_lines(decode(read_bytes(path), path), path), shape)
 
 
 def read_table(path: Path) -> Json:
     """A TOML file, or a JSON object where the name ends in .json."""
     if path.suffix.lower() == ".json":
-        if not isinstance(table := read_json(path), dict):
-            raise EgoqaError(f"{path}: expected a JSON object")
-        return table
-    try:
-        return dict(_shallow(tomllib.loads(decode(read_bytes(path), path)), path))
-    except RecursionError:
-        raise _too_deep(path) from None
-    except ValueError as error:
-        raise EgoqaError(f"{path}: not valid TOML: {error}") from None
+        return read_json(path, Json)
+    return dict(_parsed(tomllib.loads, decode(read_bytes(path), path), path, "TOML"))
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a scratch path, which becomes `path` once the block has finished."""
     scratch = path.with_name(f".{path.name}.{os.getpid()}.tmp")
-    try:
+    with naming(path, "cannot write"):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield scratch
@@ -130,27 +130,18 @@ def replacing(path: Path) -> Iterator[Path]:
             os.replace(scratch, path)
         finally:
             scratch.unlink(missing_ok=True)
-    except OSError as error:
-        raise EgoqaError(f"{path}: cannot write: {error.strerror or error}") from None
 
 
-@contextmanager
-def locked(folder: Path, activity: str) -> Iterator[None]:
-    """Makes the folder, and keeps other processes from doing `activity` there meanwhile."""
+def locked(folder: Path, activity: str) -> AbstractContextManager[object]:
+    """Makes the folder, and keeps other processes from doing `activity` there until the block ends."""
     from filelock import FileLock, Timeout
 
-    lock = FileLock(folder / ".lock", timeout=0)
-    try:
+    with naming(folder, "cannot write"):
         folder.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except Timeout:
-        raise EgoqaError(f"{folder}: another process is {activity}") from None
-    except OSError as error:
-        raise EgoqaError(f"{folder}: cannot write: {error.strerror}") from None
-    try:
-        yield
-    finally:
-        lock.release()
+        try:
+            return FileLock(folder / ".lock", timeout=0).acquire()
+        except Timeout:
+            raise EgoqaError(f"{folder}: another process is {activity}") from None
 
 
 def write_text(path: Path, text: str) -> None:
@@ -159,14 +150,15 @@ def write_text(path: Path, text: str) -> None:
         scratch.write_bytes(text.encode(errors="backslashreplace"))
 
 
-def _shallow(value: Any, name: object) -> Any:
-    level = [value] if isinstance(value, dict | list) else []
-    for _ in range(limits.NESTING):
-        children = (child for item in level for child in (item.values() if isinstance(item, dict) else item))
-        if not (level := [child for child in children if isinstance(child, (dict, list))]):
-            return value
-    raise _too_deep(name)
-
-
-def _too_deep(name: object) -> EgoqaError:
-    return EgoqaError(f"{name}: nested deeper than the limit of {limits.NESTING} levels")
+def _parsed(parse: Callable[[str], Any], text: str, name: object, language: str) -> Any:
+    try:
+        level = [value := parse(text)]
+        for _ in range(limits.NESTING + 1):
+            if not (nested := [item for item in level if isinstance(item, (dict, list))]):
+                return value
+            level = [child for item in nested for child in (item.values() if isinstance(item, dict) else item)]
+    except ValueError as error:
+        raise EgoqaError(f"{name}: not valid {language}: {error}") from None
+    except RecursionError:
+        pass
+    raise EgoqaError(f"{name}: nested deeper than the limit of {limits.NESTING} levels")

@@ -222,9 +222,12 @@ class Sample:
         return convert(value | {"frames": frames, "clip": clip, "chosen": None}, cls)
 
 
+def listed_ids(ids: Sequence[str]) -> str:
+    return f"({', '.join(ids[:3])}{', ...' if len(ids) > 3 else ''})"
+
+
 def listed_questions(samples: Sequence[Sample]) -> str:
-    names = ", ".join(sample.id for sample in samples[:3]) + (", ..." if len(samples) > 3 else "")
-    return f"{counted(len(samples), 'question')} ({names})"
+    return f"{counted(len(samples), 'question')} {listed_ids([sample.id for sample in samples])}"
 
 
 def id_text(value: object) -> str:

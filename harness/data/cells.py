@@ -1,15 +1,18 @@
-"""What the cells of a table mean: texts, ids, times, lists of options, and the option that a cell names."""
+"""What the cells of a table mean: texts, ids, times, clips, lists of options, and the option that a cell names."""
 
 import ast
 import json
 import math
+import os
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import date
+from pathlib import PureWindowsPath
 from typing import Literal, Self
 
+from egoqa.cache.keys import digest
 from egoqa.errors import BadCell
 from egoqa.harness.core.sample import LETTERS, id_text
 
@@ -24,6 +27,13 @@ _PYTHON_TEXT = re.compile(r"""np\.str_|('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")(\s+
 _MAYBE_THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
 _LABELLED = re.compile(r"\(?([A-Za-z])(?:\s?[.:)](?:\s+(.*))?)?", re.DOTALL)
 _WHOLE_NUMBER = re.compile(r"(-?\d{1,9})(?:\.00?)?", re.ASCII)
+
+_IMAGES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".heic", ".heif", ".avif")
+# AVI is not read, but a clip that is found gets a better message than one that is missing.
+_SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", *_IMAGES)
+_STILLS = (*_IMAGES, ".jfif", ".jxl", ".jp2", ".ppm", ".pgm", ".exr", ".dng")
+MEDIA_SUFFIXES = (*_SUFFIXES, *_STILLS, ".mts", ".m2ts", ".mpg", ".mpeg", ".wmv", ".3gp", ".lrv", ".insv")
+"""Also of formats that cannot be read, so that such a file in a folder of frames is refused and not passed over."""
 
 
 class Formatted(str):
@@ -162,6 +172,27 @@ def named_by(text: str, options: Sequence[str], form: AnswerForm) -> list[str]:
         return [letter] if letter in lettered and (not rest or _plain(rest) == _plain(lettered[letter])) else []
     number, first = whole_number(text), 1 if form == "from-1" else 0
     return [letter for position, letter in enumerate(lettered, first) if position == number]
+
+
+def is_image(name: str) -> bool:
+    return name.lower().endswith(_STILLS)
+
+
+def bare_name(name: str) -> str:
+    """Without the suffix of a video or an image. Other dots stay, as in "uid_120.0_180.0"."""
+    stem, suffix = os.path.splitext(name := name.replace("\\", "/").rstrip("/"))
+    return stem if suffix.lower() in _SUFFIXES else name
+
+
+def public_name(name: str) -> str:
+    """The bare name as a run folder keeps it. An absolute path's folder becomes a hash, which tells clips apart."""
+    folder, _, last = (name := bare_name(name)).rpartition("/")
+    return f"{last}-{digest(folder)[:8]}" if PureWindowsPath(name).root else name
+
+
+def clip_key(name: str) -> str:
+    """Equal for "0007.MP4", "0007" and "7", which is what a spreadsheet makes of 0007."""
+    return re.sub(r"^0+(?=\d+$)", "", unicodedata.normalize("NFC", bare_name(name)).casefold())
 
 
 def _plain(text: str) -> str:

@@ -4,15 +4,17 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
-from egoqa.errors import EgoqaError, InputError
+from egoqa.errors import BadCell, EgoqaError, InputError
 from egoqa.harness.core.files import decode, read_bytes, read_json
 from egoqa.harness.core.sample import LETTERS
 from egoqa.harness.data.cells import column_name, is_blank, whole_number
+
+T = TypeVar("T")
 
 GRIDS = (".csv", ".tsv", ".xlsx")
 SUFFIXES = (*GRIDS, ".json", ".jsonl")
@@ -22,6 +24,7 @@ _SEPARATORS = "\t;,|"  # where a header has several, the first of these wins, si
 _SNIFFED = 1000  # characters of the header line
 _LETTERED = re.compile(r"(?:(?:option|choice)_?)?([a-z])")
 _LAST_LIKELY_OPTION = "H"  # columns such as x and y are something else
+_CELLS_ADVICE = "Put quotation marks around a text that contains the separator, and keep the separators of empty cells"
 _NUMBER = re.compile(r"-?\d+(?:[.,]\d+)?(?:e[-+]?\d+)?")
 
 
@@ -33,6 +36,13 @@ class DataRow(NamedTuple):
     place: str  # for messages, as in "row 7"
     cells: dict[str, Any]  # by `column_name`
     key: str | None = None  # in a JSON object of rows, the name that it stands under
+
+    def read(self, column: str, meaning: Callable[[Any], T]) -> T:
+        """What the cell means. A `BadCell` gets the column's name."""
+        try:
+            return meaning(self.cells.get(column))
+        except BadCell as error:
+            raise BadCell(f"column {column}: {error}") from None
 
 
 @dataclass(frozen=True)
@@ -51,7 +61,7 @@ def read_data_table(path: Path, header: Collection[str]) -> DataTable:
         return _from_text(decode(read_bytes(path), path), str(path), header)
     if path.suffix.lower() not in SUFFIXES:
         raise EgoqaError(f"{path}: a table must be one of {', '.join(SUFFIXES)}; save it in one of these forms")
-    return from_json(read_json(path), str(path))
+    return from_json(read_json(path, object), str(path))
 
 
 def from_json(content: Any, name: str) -> DataTable:
@@ -154,16 +164,12 @@ def _from_grid(records: Iterator[tuple[str, Sequence[object]]], name: str, decim
         if all(map(is_blank, cells)):
             continue
         # A cell too many or too few moves the others into the wrong columns, and nothing says which one it is.
-        if len(cells) > len(columns):
-            advice = "put quotation marks around a text that contains the separator"
-        elif len(cells) < named:
-            advice = "keep the separators of empty cells"
-        else:
+        if named <= len(cells) <= len(columns):
             rows.append(DataRow(place, _named(columns, cells)))
-            continue
-        problems.append(f"{name}: {place}: it has {len(cells)} cells for {len(columns)} columns; {advice}")
+        else:
+            problems.append(f"{name}: {place}: it has {len(cells)} cells for {len(columns)} columns")
     if problems:
-        raise InputError(problems, more="")
+        raise InputError(problems, more="", advice=_CELLS_ADVICE)
     return DataTable(name, [column for column in columns if column], rows, decimal_mark)
 
 

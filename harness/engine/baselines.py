@@ -19,7 +19,7 @@ _UNREADABLE = "There are no blind baselines, because the support split cannot be
 
 
 @dataclass(frozen=True)
-class Baselines:
+class BlindPicks:
     learnt: Blind | None
     picks: dict[str, dict[str, str]]  # by question and rule
     remarks: tuple[str, ...] = ()
@@ -33,15 +33,15 @@ class Baselines:
 
 def learn_baselines(
     task: Task, source: Source, samples: Sequence[Sample], shuffled: bool, watcher: Watcher
-) -> Baselines:
+) -> BlindPicks:
     """They need no answer of `samples`, so a run that gets its answers later has them too."""
     try:
         examples = _examples(task, source)
     except EgoqaError as error:  # the run itself does not need this split
         watcher.note(f"{_UNREADABLE}: {error}")
-        return Baselines(None, {}, (f"{_UNREADABLE}.",))  # without the cause, which has paths
+        return BlindPicks(None, {}, (f"{_UNREADABLE}.",))  # without the cause, which has paths
     if not examples:
-        return Baselines(None, {})
+        return BlindPicks(None, {})
     # With shuffled options, the model never sees the file's letters.
     rules = {name: Learnt(rule, examples) for name, rule in RULES.items() if not (shuffled and name == "position")}
     tried = evenly(examples, _MOST_TRIED)
@@ -51,7 +51,7 @@ def learn_baselines(
     }
     asked = (typed(task, sample) for sample in samples)
     picks = {sample.id: {name: rule.picks(sample) for name, rule in rules.items()} for sample in asked}
-    return Baselines(Blind(examples=len(examples), accuracy=accuracy), picks)
+    return BlindPicks(Blind(examples=len(examples), accuracy=accuracy), picks)
 
 
 @reporting_user_mistakes()

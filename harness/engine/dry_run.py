@@ -11,7 +11,7 @@ from egoqa.harness.core.watcher import Watcher
 from egoqa.harness.engine.answering import Plan
 from egoqa.harness.engine.models_in_use import ModelsInUse
 from egoqa.harness.engine.questions import SKIP_ADVICE
-from egoqa.harness.media.inventory import unreadable
+from egoqa.harness.media.inventory import fault_messages, undecodable
 from egoqa.harness.models.base import Job, Result
 from egoqa.harness.models.cached import CachedModel
 from egoqa.harness.models.ledger import Ledger, StandIn, failing
@@ -136,7 +136,7 @@ def check_media(jobs: Sequence[Job], plan: Plan, watcher: Watcher) -> None:
         parts += [Image(frame.digest, None, frame.path) for sample in plan.support for frame in sample.frames]
     if not all(part.path for part in parts):
         raise EgoqaError("the new calls need the videos or frames; give --data")
-    if problems := unreadable(parts, [*plan.samples, *plan.support], watcher):
+    if problems := fault_messages(undecodable(parts, watcher), [*plan.samples, *plan.support]):
         raise InputError(problems, advice="" if plan.prompts.settings.skip_damaged else SKIP_ADVICE)
 
 

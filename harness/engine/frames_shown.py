@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from egoqa.cache.keys import digest
 from egoqa.cache.notes import NoteKind, Notes
-from egoqa.cache.progress import stage
 from egoqa.cache.store import Store
 from egoqa.errors import EgoqaError
 from egoqa.harness.core.chat import Image, Number, Request, Video, say
@@ -15,7 +14,7 @@ from egoqa.harness.core.sample import Clip
 from egoqa.harness.core.settings import Settings
 from egoqa.harness.core.sizes import Size
 from egoqa.harness.engine.models_in_use import ModelsInUse
-from egoqa.harness.media.threads import in_threads
+from egoqa.harness.media.threads import worked_through
 from egoqa.harness.models.ledger import StandIn
 from egoqa.harness.prompting.prompter import decoding_of
 from egoqa.harness.runs.record import FramesShown, Record, Run, Shown
@@ -110,12 +109,10 @@ def _measured(showings: Iterable[_Showing], models: ModelsInUse) -> dict[_Showin
     """The cache remembers each, so that a cached run opens no video."""
     keys = {s: digest([_VERSION, say("user", *s.videos).digest, s.interval]) for s in set(showings)}
     found: dict[_Showing | None, Shown] = {s: note for s in keys if (note := _TIMES.get(models.store, keys[s]))}
-    if missing := [showing for showing in keys if showing not in found]:
-        with stage(models.watcher, "Reading frame times", len(missing)), in_threads(_measure, missing) as results:
-            for showing, shown in zip(missing, results, strict=True):
-                found |= {showing: shown} if shown else {}
-                models.watcher.advance()
-        _TIMES.put_all(models.store, {keys[s]: found[s] for s in missing if s in found})
+    missing = [showing for showing in keys if showing not in found]
+    results = worked_through("Reading frame times", _measure, missing, models.watcher)
+    found |= {showing: shown for showing, shown in zip(missing, results, strict=True) if shown}
+    _TIMES.put_all(models.store, {keys[s]: found[s] for s in missing if s in found})
     return found
 
 

@@ -1,11 +1,14 @@
-"""Image files: checked, turned upright, made RGB and capped in size."""
+"""Image files: checked, turned upright, made RGB and capped in size.
+
+Animated GIF, WebP and PNG files count as videos. FFmpeg cannot decode them all, so Pillow does.
+"""
 
 import hashlib
 import io
 import math
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from typing import BinaryIO
 
@@ -17,7 +20,7 @@ from egoqa.cache.digests import examine
 from egoqa.errors import EgoqaError
 from egoqa.harness.core import limits
 from egoqa.harness.core.chat import Image
-from egoqa.harness.core.files import read_bytes
+from egoqa.harness.core.files import naming, read_bytes
 from egoqa.harness.core.sizes import Size, capped
 
 Picture = Pillow.Image
@@ -29,6 +32,9 @@ _QUALITIES = ((95, "4:4:4"), (80, "4:2:0"), (65, "4:2:0"), (50, "4:2:0"), (30, "
 _START, _SCAN, _END = b"\xff\xd8", b"\xff\xda", b"\xff\xd9"
 _SEGMENT = re.compile(rb"(\xff[\xc0-\xcf\xda-\xfe])(..)", re.DOTALL)  # a marker, and the length of what it begins
 _MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7]")  # among coded pixels, FF 00 is data and FF D0 to FF D7 are restarts
+
+_ANIMATED = ("GIF", "WEBP", "PNG")
+_UNTIMED_MS = 100  # how long browsers show a frame that has no duration
 
 
 def fitted(size: Size, image: Image) -> Size:
@@ -72,20 +78,20 @@ def without_coded_pixels(data: bytes) -> bytes:
 @lru_cache(maxsize=1 << 16)
 def image_size(image: Image) -> Size:
     """Width and height as the model gets them, from the header alone."""
-    with opened_file(image.path) as picture:
+    with _opened_file(image.path) as picture:
         # Reading a PNG's EXIF would decode it, unless the chunk came before the pixels.
-        return fitted(upright(picture.size, picture) if "exif" in picture.info else picture.size, image)
+        return fitted(_upright(picture.size, picture) if "exif" in picture.info else picture.size, image)
 
 
 def load_image(image: Image) -> Picture:
     with _opened(io.BytesIO(_content(image)), image.path) as picture:
-        return prepared(picture, fitted(upright(picture.size, picture), image))
+        return _prepared(picture, fitted(_upright(picture.size, picture), image))
 
 
 def load_preview(image: Image) -> Picture:
     """For people to look at: a JPEG is decoded at a fraction of its size, which is quicker and not quite exact."""
     with _opened(io.BytesIO(_content(image)), image.path) as picture:
-        return _drafted(picture, fitted(upright(picture.size, picture), image))
+        return _drafted(picture, fitted(_upright(picture.size, picture), image))
 
 
 def encode_image(
@@ -96,7 +102,7 @@ def encode_image(
     """A JPEG for a server, at the size that the server keeps. A plain JPEG within both limits goes as it is."""
     data = _content(image)
     with _opened(io.BytesIO(data), image.path) as picture:
-        size = kept(fitted(upright(picture.size, picture), image))
+        size = kept(fitted(_upright(picture.size, picture), image))
         plain = picture.format == "JPEG" and picture.mode == "RGB" and _orientation(picture) == 1
         if plain and size == picture.size and len(data) <= most_bytes(size):
             return data
@@ -118,6 +124,39 @@ def resized(picture: Picture, size: Size) -> Picture:
     return picture if size == picture.size else picture.resize(size, Pillow.Resampling.BICUBIC)
 
 
+def is_animation(path: str) -> bool:
+    with suppress(EgoqaError), _opened_file(path, animated=True) as picture:
+        return picture.format in _ANIMATED and bool(getattr(picture, "is_animated", False))
+    return False
+
+
+def animation_shape(path: str) -> Size:
+    with _opened_file(path, animated=True) as picture:
+        return _upright(picture.size, picture)
+
+
+def frame_durations(path: str) -> list[int]:
+    """In milliseconds."""
+    return [round(picture.info.get("duration") or 0) or _UNTIMED_MS for picture in _frames(path)]
+
+
+def animation_frames(path: str, numbers: Collection[int], size: Size) -> list[Picture]:
+    """The frames with these numbers, in order."""
+    wanted = zip(range(max(numbers) + 1), _frames(path), strict=False)
+    return [_prepared(picture.copy(), size) for number, picture in wanted if number in numbers]
+
+
+def _frames(path: str) -> Iterator[Picture]:
+    with _opened_file(path, animated=True) as picture:
+        count = getattr(picture, "n_frames", 1)
+        if count * picture.width * picture.height > limits.ANIMATION_PIXELS:
+            raise EgoqaError(f"{path}: over the limit of {limits.ANIMATION_PIXELS:,} pixels; convert it to MP4")
+        for number in range(int(picture.info.get("default_image", 0)), count):  # a PNG may begin with a still
+            picture.seek(number)
+            picture.load()
+            yield picture
+
+
 def changed_file(path: str) -> EgoqaError:
     return EgoqaError(f"{path}: the file changed during the run; run the command again")
 
@@ -133,17 +172,17 @@ def _orientation(picture: Picture) -> int:
     return int(picture.getexif().get(ExifTags.Base.Orientation) or 1)
 
 
-def upright(size: Size, picture: Picture) -> Size:
+def _upright(size: Size, picture: Picture) -> Size:
     """With its sides swapped if the picture is stored on its side. For a TIFF, Pillow has done that."""
     return (size[1], size[0]) if picture.format != "TIFF" and _orientation(picture) >= 5 else size
 
 
 def _drafted(picture: Picture, size: Size) -> Picture:
-    picture.draft(None, upright(size, picture))
-    return prepared(picture, size)
+    picture.draft(None, _upright(size, picture))
+    return _prepared(picture, size)
 
 
-def prepared(picture: Picture, size: Size) -> Picture:
+def _prepared(picture: Picture, size: Size) -> Picture:
     picture.load()
     ImageOps.exif_transpose(picture, in_place=True)
     if picture.mode.startswith("I"):  # 16-bit grey, which `convert` would clip to white
@@ -154,14 +193,12 @@ def prepared(picture: Picture, size: Size) -> Picture:
 
 
 @contextmanager
-def opened_file(path: str, animated: bool = False) -> Iterator[Picture]:
+def _opened_file(path: str, animated: bool = False) -> Iterator[Picture]:
     """Reads only what is needed of the file. Unless `animated`, a file with several frames is refused."""
-    try:
+    with naming(path):
         examine(path, limits.IMAGE_BYTES)
         with open(path, "rb") as file, _opened(file, path, animated) as picture:
             yield picture
-    except OSError as error:
-        raise EgoqaError(f"{path}: {error.strerror}") from None
 
 
 @contextmanager

@@ -2,9 +2,9 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import accumulate
 
 from egoqa.cache.digests import DigestNotes, File, examine, read_digest
 from egoqa.cache.keys import digest
@@ -18,10 +18,9 @@ from egoqa.harness.core.sample import END_OF_CLIP, Clip, ClipFacts, Frame, Sampl
 from egoqa.harness.core.sizes import size_text
 from egoqa.harness.core.task import Source, Task
 from egoqa.harness.core.watcher import Watcher
-from egoqa.harness.media.threads import in_threads
+from egoqa.harness.media.threads import in_threads, worked_through
 
 _MB = 10**6
-_LOT_BYTES = 4 * _MB
 _ROUNDING_SECONDS = 1.0
 _RATE_DRIFT = 1.001  # of times that were counted at 30 frames a second in a video with 29.97
 _FACTS_VERSION = 1  # raise it when the same clip would be measured differently
@@ -56,13 +55,17 @@ def hash_media(samples: Sequence[Sample], store: Store | None, watcher: Watcher)
                 digests[path] = known
             else:
                 unknown.append(file)
-        with closing(_read_digests(unknown, watcher)) as results:
-            for file, found in results:
-                if isinstance(found, OSError):
-                    faults[file.path] = found.strerror or str(found)
-                else:
-                    digests[file.path] = found
-                    notes.remember(file, found)
+        if unknown:
+            # Progress counts bytes, since questions share clips and clips differ in size.
+            done = [size // _MB for size in accumulate((file.size for file in unknown), initial=0)]
+            with stage(watcher, "Hashing media, in MB", done[-1]), in_threads(_digest_or_error, unknown) as results:
+                for number, (file, found) in enumerate(zip(unknown, results, strict=True)):
+                    if isinstance(found, OSError):
+                        faults[file.path] = found.strerror or str(found)
+                    else:
+                        digests[file.path] = found
+                        notes.remember(file, found)
+                    watcher.advance(done[number + 1] - done[number])
 
     def hashed(sample: Sample) -> Sample:
         frames = tuple(Frame(frame.path, frame.time, digests.get(frame.path, "")) for frame in sample.frames)
@@ -85,12 +88,9 @@ def measure_clips(samples: Sequence[Sample], store: Store | None, watcher: Watch
         by_file[clip.path].append(clip)
     faults: Faults = {}
     new: dict[Clip, ClipFacts] = {}
-    if by_file:
-        with stage(watcher, "Reading videos", len(by_file)), in_threads(_measured, by_file.values()) as results:
-            for facts, causes in results:
-                new |= facts
-                faults |= causes
-                watcher.advance()
+    for facts, causes in worked_through("Reading videos", _measured, by_file.values(), watcher):
+        new |= facts
+        faults |= causes
     _FACTS.put_all(store, {keys[clip]: facts for clip, facts in new.items() if clip in keys})
     known |= new
     return [replace(s, clip=s.clip._replace(facts=known.get(s.clip))) if s.clip else s for s in samples], faults
@@ -112,12 +112,8 @@ def undecodable(parts: Iterable[Image | Video], watcher: Watcher) -> Faults:
             faults |= {part.path: cause} if (cause := _excess(part)) else {}
         elif part.digest not in _sound_images:
             images[part.path] = part
-    if images:
-        with stage(watcher, "Checking media", len(images)), in_threads(_fault, images.values()) as causes:
-            for path, cause in zip(images, causes, strict=True):
-                faults |= {path: cause} if cause else {}
-                watcher.advance()
-    return faults
+    causes = worked_through("Checking media", _fault, images.values(), watcher)
+    return faults | {path: cause for path, cause in zip(images, causes, strict=True) if cause}
 
 
 def fault_messages(faults: Faults, samples: Sequence[Sample]) -> list[str]:
@@ -143,11 +139,6 @@ def with_digests(samples: Sequence[Sample], store: Store | None, problems: list[
     examined, faults = examine_media(samples, store, watcher)
     problems += fault_messages(faults, samples)
     return examined
-
-
-def unreadable(parts: Iterable[Image | Video], samples: Sequence[Sample], watcher: Watcher) -> list[str]:
-    """`undecodable`, as a line for each fault."""
-    return fault_messages(undecodable(parts, watcher), samples)
 
 
 def frameless(part: Image | Video) -> str | None:
@@ -213,43 +204,16 @@ def _owner(sample: Sample) -> str:
     return f"question {sample.id}" + (f" in {os.path.basename(sample.origin)}" if sample.origin else "")
 
 
-def _read_digests(files: Sequence[File], watcher: Watcher) -> Generator[tuple[File, str | OSError], None, None]:
-    """Progress counts bytes, since questions share clips and clips differ in size."""
-    if not files:
-        return
-    total, done = sum(file.size for file in files), 0
-    with stage(watcher, "Hashing media, in MB", total // _MB), in_threads(_read_all, _in_lots(files)) as lots:
-        for lot in lots:
-            yield from lot
-            before, done = done, done + sum(file.size for file, _ in lot)
-            watcher.advance(done // _MB - before // _MB)
-
-
-def _in_lots(files: Sequence[File]) -> Iterator[list[File]]:
-    """Handing a small file to a thread would take longer than hashing it."""
-    lot, size = [], 0
-    for file in files:
-        lot.append(file)
-        size += file.size
-        if size >= _LOT_BYTES:
-            yield lot
-            lot, size = [], 0
-    yield lot
-
-
-def _read_all(files: Sequence[File]) -> list[tuple[File, str | OSError]]:
-    results: list[tuple[File, str | OSError]] = []
-    for file in files:
-        try:
-            results.append((file, read_digest(file)))
-        except OSError as error:
-            results.append((file, error))
-    return results
+def _digest_or_error(file: File) -> str | OSError:
+    try:
+        return read_digest(file)
+    except OSError as error:
+        return error
 
 
 def _measured(clips: Sequence[Clip]) -> tuple[dict[Clip, ClipFacts], Faults]:
     """The facts of one file's clips, and the fault of the file or of each span that it does not have."""
-    from egoqa.harness.media.video.facts import measure
+    from egoqa.harness.media.video import measure
 
     path = clips[0].path
     try:

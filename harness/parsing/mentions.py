@@ -12,9 +12,10 @@ grasper, "It isn't A. I see a grasper." becomes "it is not %A . i see a #B .".
 
 import re
 from collections.abc import Sequence
+from string import ascii_uppercase
 
-from egoqa.harness.parsing.english import matcher
-from egoqa.harness.parsing.options import OptionTexts
+from egoqa.harness.parsing.english import any_of, matcher
+from egoqa.harness.parsing.markup import as_prose
 from egoqa.harness.parsing.tokens import HYPHEN, Token, at, between, tokenize
 
 MARK = r"[%@#][A-Z?]+"
@@ -34,9 +35,93 @@ _LETTER_THEN_TEXT = re.compile(
 _TEXT_THEN_LETTER = re.compile(r"#([A-Z]+) (?:[-,:] )?@([A-Z?])(?! [#%@])")
 _REASON = r"(?![^.\n]{0,30}\b(?:may|might|perhaps|possibl|wait))(?:%. )?[a-z][^#.\n]{0,400}+(?!#)"
 
+# These may differ between an option and a copy of it.
+_SKIPPED = {"a", "an", "the", "his", "her", "their", "then", "to", ",", "→", HYPHEN}
+_SMALL_WORDS = {"in", "on", "at", "of", "and", "or", "is", "it", "my", "with", "from", "by", "for", "not", "no"}
+_NUMBERED = any_of("frames? images? steps? pictures? photos? clips? questions? options? choices? figures?")
+_OTHER_SENSE = re.compile(  # of a one-word option, which stands between < and >
+    rf"{_NUMBERED} (?:\d+ (?:, )?(?:and |or )?)*<\d|<\d+> (?:{_NUMBERED}|%|of\b)"
+    r"|\b(?:the|this|that|which|each|no|any|last|first|correct|right|best) <1>"
+    r"|<(?:left|right)> (?:hand|arm|side|answer|option|choice|one)\b|<left> (?:the|an?|it)\b"
+    r"|(?:\ball|\b(?:\w|that|this|it) (?:is|seems)|\byou(?:'re| are)) <right>"
+    r"|<no> (?!because|since|and\b|or\b)\w"
+)
+
+
+class _OptionTexts:
+    """A question's options, each as a sequence of token keys."""
+
+    def __init__(self, texts: Sequence[str]) -> None:
+        self.labels = tuple(ascii_uppercase[: len(texts)])
+        self._letters: dict[tuple[str, ...], str] = {}  # several letters if options share a text
+        self._timed = False
+        for letter, text in zip(self.labels, texts, strict=True):
+            plain = as_prose(text).strip().rstrip(".!")
+            tokens = tokenize(re.sub(r"^\((\w)\)$", r"\1", plain))  # "(B)" is as easily taken for a label as "B"
+            keys = _keys(tokens) or tuple(token.key for token in tokens)
+            self._letters[keys] = self._letters.get(keys, "") + letter
+            self._timed |= any(token.timed for token in tokens)
+        self.yes_or_no = "".join(self._letters.get((word.key,), "") for word in tokenize("yes no"))
+        self.prefixes = {keys[:size] for keys in self._letters for size in range(1, len(keys) + 1)}
+        words = {key for keys in self._letters for key in keys if key.isalpha()}
+        self._words = {word for word in words if len(word) > 1} - _SMALL_WORDS
+        self.names = {word.upper() for word in words if len(word) == 1}  # the C of "C opens the door"
+
+    def longest_at(self, tokens: list[Token], start: int) -> tuple[str, int]:
+        """The letters of the longest option text that begins here, or "", and where it ends."""
+        found = "", start
+        keys: tuple[str, ...] = ()
+        skipped = 0
+        for index in range(start, len(tokens)):
+            longer = (*keys, tokens[index].key)
+            if longer in self.prefixes and not (longer[-1] == "a" and _is_skipped(tokens, index)):
+                keys, skipped = longer, 0
+                if keys in self._letters:
+                    found = self._letters[keys], index + 1
+            elif keys and skipped < 3 and _is_skipped(tokens, index):
+                skipped += 1
+            else:
+                break
+        return found
+
+    def is_meant(self, tokens: list[Token], start: int, end: int) -> bool:
+        """False where an option's text is part of something else: "top-center" for "center", "frame 2" for "2"."""
+        first, previous, following = tokens[start], at(tokens, start - 1), at(tokens, end)
+        if following.text == HYPHEN or (previous.text == HYPHEN and len(at(tokens, start - 2).text) > 1):
+            return False
+        in_formula = following.text in "+/^×" or (following.glued and following.is_word)
+        if first.key[0].isdigit() and (in_formula or (previous.text == "-" and first.glued)):
+            return False
+        beyond = {at(tokens, start - 2).key, at(tokens, end + 1).key}
+        if "→" in (previous.text, following.text) and self._words & beyond:
+            return False  # part of a longer sequence
+        if end > start + 1:
+            return True
+        recombined = self._words & {previous.key, following.key}  # "curve left" beside "Left" and "Curve right"
+        context = f"{between(tokens, start - 8, start)} <{first.key}> {following.text}".lower()
+        return not (recombined or _OTHER_SENSE.search(context) or (first.timed and not self._timed))
+
+    def begun_by(self, tokens: list[Token]) -> set[str]:
+        """The letters of the options that begin with these tokens, of which the last may be half a word."""
+        written = "".join(_keys(tokens))
+        return {letters for keys, letters in self._letters.items() if "".join(keys).startswith(written)}
+
+
+def _keys(tokens: list[Token]) -> tuple[str, ...]:
+    return tuple(token.key for index, token in enumerate(tokens) if not _is_skipped(tokens, index))
+
+
+def _is_skipped(tokens: list[Token], index: int) -> bool:
+    word, previous, following = tokens[index].text, at(tokens, index - 1), at(tokens, index + 1)
+    if word.lower() != "a":
+        return word.lower() in _SKIPPED
+    # The A of "point A", "box A covers" and "A is closer" is a name, not the article.
+    name = word == "A" and (following.text in ("is", "and", "or") or (previous.is_word and following.text.islower()))
+    return following.is_word and not name
+
 
 def mark(text: str, options: Sequence[str], *, cut_off: bool) -> str:
-    tokens, known = tokenize(text.strip()), OptionTexts(options)
+    tokens, known = tokenize(text.strip()), _OptionTexts(options)
     words = []
     index = 0
     while index < len(tokens):
@@ -62,7 +147,7 @@ def letters_named(marked: str) -> set[str]:
     return set(re.findall(r"[%@]([A-Z])", marked))
 
 
-def _wordat(tokens: list[Token], start: int, options: OptionTexts) -> tuple[str, int]:
+def _wordat(tokens: list[Token], start: int, options: _OptionTexts) -> tuple[str, int]:
     """The mark or the plain word that begins here, and where it ends."""
     token = tokens[start]
     if len(token.text) > 1 and (token.key,) not in options.prefixes:
@@ -83,7 +168,7 @@ def _wordat(tokens: list[Token], start: int, options: OptionTexts) -> tuple[str,
     return token.text.lower(), start + 1
 
 
-def _is_label(tokens: list[Token], index: int, options: OptionTexts) -> bool:
+def _is_label(tokens: list[Token], index: int, options: _OptionTexts) -> bool:
     """Whether the token can be an option's letter."""
     text, previous, following = tokens[index].text, at(tokens, index - 1), at(tokens, index + 1)
     if not (len(text) == 1 and text.isascii() and text.isalpha()):
@@ -105,7 +190,7 @@ def _is_label(tokens: list[Token], index: int, options: OptionTexts) -> bool:
     return not following.is_word or bool(_AFTER_LETTER.match(after) or (text != "A" and re.match("[A-Z][a-z]", after)))
 
 
-def _may_go_on(word: str, rest: list[Token], options: OptionTexts) -> bool:
+def _may_go_on(word: str, rest: list[Token], options: _OptionTexts) -> bool:
     """Whether a mark near the cut may be the start of something else: "battery" of "battery connector", "1", "A"."""
     if word.startswith("%"):
         return len(rest) == 1 and (rest[0].text.islower() or rest[0].text in {"A", "I", *options.names})

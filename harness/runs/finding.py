@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from msgspec import ValidationError, convert
-
 from egoqa.errors import EgoqaError
 from egoqa.harness.core.files import read_bytes, read_json, write_text
 from egoqa.harness.runs import layout
@@ -85,10 +83,7 @@ def _choose_task(folder: Path, runs: Sequence[FoundRun]) -> EgoqaError:
 
 
 def _read_index(path: Path) -> list[SuiteEntry]:
-    try:
-        entries = convert(read_json(path), list[SuiteEntry])
-    except ValidationError as error:
-        raise EgoqaError(f"{path}: damaged: {error}") from None
+    entries = read_json(path, list[SuiteEntry])
     for entry in entries:
         if Path(entry.folder).name != entry.folder or entry.folder in ("", ".."):
             raise EgoqaError(f"{path}: {entry.folder!r} is not the name of a folder beside it")

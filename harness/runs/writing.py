@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from egoqa.errors import EgoqaError
-from egoqa.harness.core.files import locked, write_text
+from egoqa.harness.core.files import locked, naming, write_text
 from egoqa.harness.runs import layout
 from egoqa.harness.runs.reading import is_run, read_header
 from egoqa.harness.runs.record import Call, Header, ModelRef, Record, Run
@@ -91,11 +91,8 @@ class RunWriter:
 
     def _append(self, name: str, text: str) -> None:
         # No fsync: the cache already holds the response durably.
-        try:
-            with open(self.folder / name, "ab") as file:
-                file.write(text.encode())
-        except OSError as error:
-            raise EgoqaError(f"{self.folder / name}: cannot write: {error.strerror}. Finished calls are kept") from None
+        with naming(path := self.folder / name, "cannot write, but finished calls are kept"), open(path, "ab") as file:
+            file.write(text.encode())
 
 
 def _pretty(value: object) -> str:

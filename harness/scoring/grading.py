@@ -97,7 +97,7 @@ def _verdict(reply: Reply, pass_mark: float | None) -> Json:
 
 
 @dataclass(frozen=True)
-class _Reading:
+class _ReplyReader:
     """How a model is asked which option an unclear reply chose: the run's own in a follow-up, or its --reader."""
 
     template: str
@@ -110,9 +110,9 @@ def _with_readings(run: Run, prompts: Prompter, ledger: Ledger) -> Run:
     header, readers = run.header, []
     if tokens := prompts.settings.follow_up_tokens:
         own = replace(header.candidate, decoding=replace(prompts.decoding, max_tokens=tokens))
-        readers.append(_Reading("follow_up", own, lambda text: text[:_FOLLOW_UP_CHARACTERS]))
+        readers.append(_ReplyReader("follow_up", own, lambda text: text[:_FOLLOW_UP_CHARACTERS]))
     if header.reader:
-        readers.append(_Reading("reader", header.reader, lambda text: json.dumps(text, ensure_ascii=False)))
+        readers.append(_ReplyReader("reader", header.reader, lambda text: json.dumps(text, ensure_ascii=False)))
     if readers and any(isinstance(call.response, StandIn) for call in run.calls.values()):
         ledger.saw_every_call = False  # nobody knows yet which replies will be unclear
     for reader in readers:
@@ -120,7 +120,7 @@ def _with_readings(run: Run, prompts: Prompter, ledger: Ledger) -> Run:
     return run
 
 
-def _read_by(reader: _Reading, run: Run, prompts: Prompter, ledger: Ledger) -> Run:
+def _read_by(reader: _ReplyReader, run: Run, prompts: Prompter, ledger: Ledger) -> Run:
     samples = {sample.id: sample for sample in run.samples}
     asks: dict[tuple[int, int], Ask] = {}
     for position, record in enumerate(run.records):
@@ -156,7 +156,7 @@ def _unclear_text(run: Run, record: Record, trial: Trial) -> str:
 
 
 def _with_replies(
-    run: Run, record: Record, sample: Sample, replies: list[Reply | None], reader: _Reading, prompts: Prompter
+    run: Run, record: Record, sample: Sample, replies: list[Reply | None], reader: _ReplyReader, prompts: Prompter
 ) -> Record:
     trials = list(_trials(record))
     for number, reply in enumerate(replies):

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from egoqa.errors import BadCell, EgoqaError, InputError
+from egoqa.errors import BadCell, EgoqaError, InputError, noted_in
 from egoqa.harness.core.sample import LETTERS, Sample
 from egoqa.harness.core.settings import Settings
 from egoqa.harness.core.task import Source, Task, typed
@@ -42,21 +42,20 @@ def prediction_records(
         source.remarks.append(f"The numbers in {path.name} were read as {_NUMBERS[form]}.")
     # Once some rows have an order of their own, nothing says which order a row that lists none had.
     is_fixed = has_fixed_order(task) and not any(_is_reordered(s, found[s.id]) for s in everything if s.id in found)
-    records, problems = [], []
+    records, problems = [], list[str]()
     for sample in (typed(task, sample) for sample in samples):
         if (prediction := found.get(sample.id)) is None:
             records.append(unanswered(sample, None, f"{path.name} has no row for it"))
             continue
-        try:
+        with noted_in(problems, f"{path}: {prediction.place}: id {sample.id}"):
             is_known = is_fixed or bool(prediction.options)
             answer = _answer(task, sample, prediction, form, is_known)
-            if answer is None and settings.reader:
-                _require_readable(sample, prediction, is_known)
-        except BadCell as error:
-            problems.append(f"{path}: {prediction.place}: id {sample.id}: {error}")
-            continue
-        record = replace(unanswered(sample, None, None), reply=prediction.text)
-        records.append(predicted(record, sample, answer, "answered" if answer else "unparsed", task))
+            # A reader sees the options in the dataset's order, so it would misread the letters of any other.
+            has_letter = answer is None and settings.reader and _A_LETTER.search(prediction.text)
+            if has_letter and (not is_known or _is_reordered(sample, prediction)):
+                raise BadCell("its letters refer to another order of the options than --reader sees; give the text")
+            record = replace(unanswered(sample, None, None), reply=prediction.text)
+            records.append(predicted(record, sample, answer, "answered" if answer else "unparsed", task))
     if problems:
         raise InputError(problems, shown=3, more="")
     return records
@@ -151,12 +150,6 @@ def _by_text_alone(text: str, options: Sequence[str], numbers: AnswerForm) -> st
             "there is no fixed option order for its letter or number; give the option's text, or a `choices` column"
         )
     return letter if other else None
-
-
-def _require_readable(sample: Sample, prediction: Prediction, order_is_known: bool) -> None:
-    """A reader sees the options in the dataset's order, so it would misread the letters of any other."""
-    if _A_LETTER.search(prediction.text) and (not order_is_known or _is_reordered(sample, prediction)):
-        raise BadCell("its letters refer to another order of the options than --reader would see; give the text")
 
 
 def _only(letters: Sequence[str]) -> str | None:

@@ -10,7 +10,7 @@ from egoqa.harness.core.sample import Sample, listed_questions
 from egoqa.harness.core.task import Source, Task, typed
 from egoqa.harness.core.watcher import Watcher
 from egoqa.harness.data.splits import load_split, read_split, select
-from egoqa.harness.media.inventory import report_findings, unreadable, with_digests
+from egoqa.harness.media.inventory import fault_messages, report_findings, undecodable, with_digests
 from egoqa.harness.prompting.oracle import with_frames
 from egoqa.harness.prompting.prompter import Prompter
 
@@ -64,7 +64,7 @@ def other_form(partner: Task, source: Source, split: str, samples: Sequence[Samp
 
 def check_media(prompts: Prompter, samples: Sequence[Sample], watcher: Watcher) -> None:
     parts = [part for sample in samples for part in prompts.media(sample) if not isinstance(part, str)]
-    if problems := unreadable(parts, samples, watcher):
+    if problems := fault_messages(undecodable(parts, watcher), samples):
         raise InputError(problems)
 
 

@@ -146,7 +146,7 @@ class TrainingSchedule:
         return [contrast, *answers] if contrast else answers
 
     def contrast(self, index: int, epoch: int) -> Term | None:
-        from egoqa.harness.media.video.facts import measure
+        from egoqa.harness.media.video import measure
 
         sample = self.samples[index]
         draw = self._sampler.draw(sample, self.recipe.negatives, Random(digest([self.seed, epoch, sample.id])))

@@ -1,5 +1,6 @@
-"""Rows of EgoCross's test, answers and support files as samples."""
+"""EgoCross's test, answers and support files: finding them wherever people keep them, and reading their rows."""
 
+import os
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -10,11 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from egoqa.cache.keys import Json
-from egoqa.errors import BadCell
-from egoqa.harness.core.files import read_rows
+from egoqa.errors import BadCell, EgoqaError, NotFound, noted_in
+from egoqa.harness.core.files import folder_of, names_in, read_json, the_one
 from egoqa.harness.core.sample import LETTERS, Frame, Sample, id_text
 from egoqa.harness.core.task import Source
-from egoqa.tasks.egocross.locations import frame_path, support_files, test_files
 from egoqa.tasks.egocross.taxonomy import DOMAINS
 
 _OPTION = re.compile(r"\s*\(?([A-Za-z])\s?[.:)]\s*(\S.*)", re.DOTALL)
@@ -31,9 +31,15 @@ _SECONDS_PER_NUMBER = {
 }
 _NUMBER = re.compile(r"_(\d{1,9})\.\w+$")
 
+_QUESTIONS = "egocross_testbed_imgs"
+_ANSWERS = "egocross_testbed_answers"
+_TESTBED = "egocross_testbed"
+_SUPPORT = "EgoCross_support_set"
+_FRAME_DEPTH = 6  # <Dataset>/generated/<video>/frames/<question>/<frame>, and frames/<Dataset>/... in the support set
+
 
 def read_test(source: Source, open_ended: bool) -> list[Sample]:
-    path, answers_path = test_files(source.data)
+    path, answers_path = _test_files(source.data)
     folder = str(path.parent)
     pairs = _each_row(path, source, lambda row: (_test_sample(row, path, folder), row))
     rows = {sample.id: row for sample, row in pairs}
@@ -49,14 +55,12 @@ def read_test(source: Source, open_ended: bool) -> list[Sample]:
     owners = {_signature(row): sample.id for sample, row in pairs}
     samples = []
     for sample, row in pairs:
-        try:
+        with noted_in(source.problems, f"{answers_path or path}: question {sample.id}"):
             # A question may have been reworded, but an answer that is plainly another's means that ids have shifted.
             if (theirs := _signature(rows.get(sample.id, row))) != _signature(row) and theirs in owners:
                 raise BadCell(f"this row is about question {owners[theirs]} of the questions file")
             if keyed:
                 sample = _with_answer(sample, rows.get(sample.id), open_ended)
-        except BadCell as error:
-            source.problems.append(f"{answers_path or path}: question {sample.id}: {error}")
         samples.append(replace(sample, options=()) if open_ended else sample)
     return samples
 
@@ -64,7 +68,7 @@ def read_test(source: Source, open_ended: bool) -> list[Sample]:
 def read_support(source: Source) -> list[Sample]:
     samples = []
     counts: Counter[str] = Counter()
-    for path in support_files(source):
+    for path in _support_files(source):
         for sample in _each_row(path, source, partial(_support_sample, path=path)):
             # Counted within the domain, so that train.json and train_<domain>.json give the same ids.
             counts[sample.domain] += 1
@@ -72,16 +76,70 @@ def read_support(source: Source) -> list[Sample]:
     return samples
 
 
+def _test_files(data: Path) -> tuple[Path, Path | None]:
+    """The questions file, and the answers file if there is one. The answers file has the questions too."""
+    if data.is_file():
+        if data.stem == _ANSWERS:
+            return _named(data.parent, _QUESTIONS) or data, data
+        return data, _named(data.parent, _ANSWERS)
+    for folders in ([data], [data / _TESTBED], _subfolders(data)):
+        found = [file for folder in folders if (file := _named(folder, _QUESTIONS) or _named(folder, _ANSWERS))]
+        if path := the_one(found, "name one with --data"):
+            return path, _named(path.parent, _ANSWERS)
+    raise EgoqaError(f"{data}: no {_QUESTIONS}.json here or one folder down. `egoqa data download egocross` fetches it")
+
+
+def _support_files(source: Source) -> list[Path]:
+    """train.json, or where that is absent the files of the single domains."""
+    start = source.support or source.data
+    if start.is_file() and (source.support or start.name.startswith("train")):
+        return [start]
+    folder = folder_of(start).resolve()
+    places = [[folder], [folder / _SUPPORT], _subfolders(folder)]
+    if not source.support and (start.is_file() or _named(folder, _QUESTIONS) or _named(folder, _ANSWERS)):
+        places.append([folder.parent / _SUPPORT])
+    for folders in places:
+        if found := the_one([*filter(_support_in, folders)], "name one with --support-data"):
+            return _support_in(found)
+    raise NotFound(f"{start}: cannot find the support set ({_SUPPORT}/train.json); name it with --support-data")
+
+
+def _frame_path(written: str, folder: str) -> str:
+    """`folder` holds the file that names the frame. Strings, not Paths: there are 12,000 frames."""
+    path = written.strip().replace("\\", "/")
+    if path.startswith(f"/{_TESTBED}/"):
+        return folder + path[len(_TESTBED) + 1 :]
+    if os.path.exists(direct := os.path.join(folder, path)):
+        return direct
+    # Written on another machine, or relative to another folder: the end of the path is still the same.
+    moved = os.path.join(folder, *path.split("/")[-_FRAME_DEPTH:])
+    return moved if os.path.exists(moved) else direct
+
+
+def _named(folder: Path, stem: str) -> Path | None:
+    return the_one(
+        [path for suffix in (".json", ".jsonl") if os.path.isfile(path := folder / (stem + suffix))], "keep one"
+    )
+
+
+def _support_in(folder: Path) -> list[Path]:
+    whole = _named(folder, "train")
+    parts = [_named(folder, f"train_{domain}") for domain in ("animal", "industry", "xsports", "surgery")]
+    return [whole] if whole else [part for part in parts if part]
+
+
+def _subfolders(folder: Path) -> list[Path]:
+    return [folder / name for name in names_in(folder) if os.path.isdir(folder / name)]
+
+
 def _each_row(path: Path, source: Source, read: Callable[[Json], Any]) -> list[Any]:
     found = []
-    for number, row in enumerate(read_rows(path), 1):
-        try:
+    for number, row in enumerate(read_json(path, list), 1):
+        where = f"question {row['id']}" if isinstance(row, dict) and "id" in row else f"row {number}"
+        with noted_in(source.problems, f"{path}: {where}"):
             if not isinstance(row, dict):
                 raise BadCell("not a JSON object")
             found.append(read(row))
-        except BadCell as error:
-            where = f"question {row['id']}" if isinstance(row, dict) and "id" in row else f"row {number}"
-            source.problems.append(f"{path}: {where}: {error}")
     return found
 
 
@@ -149,7 +207,7 @@ def _support_sample(row: Json, path: Path) -> Sample:
 
 
 def _frames(dataset: str, written: Sequence[str], folder: str, support: bool) -> tuple[Frame, ...]:
-    paths = [frame_path(path, folder) for path in written]
+    paths = [_frame_path(path, folder) for path in written]
     return tuple(map(Frame, paths, frame_times(dataset, paths, support)))
 
 

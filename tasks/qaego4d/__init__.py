@@ -1,18 +1,20 @@
 """QaEgo4D: questions about long first-person videos, with open or multiple-choice answers."""
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import ClassVar
 
 from egoqa.cache.keys import Json
+from egoqa.errors import EgoqaError, NoSplit
+from egoqa.harness.core.files import read_json
 from egoqa.harness.core.sample import Sample
 from egoqa.harness.core.task import Protocol, Source, Task
 from egoqa.harness.report.table import Table
-from egoqa.tasks.qaego4d.cleaning import cleaning_of, write_cleaned
-from egoqa.tasks.qaego4d.layout import SPLITS, find_split
-from egoqa.tasks.qaego4d.rows import question_key
+from egoqa.tasks.qaego4d.cleaning import cleaned_split, cleaning_of, write_cleaned
+from egoqa.tasks.qaego4d.layout import SPLITS, Ego4DClips, find_split
+from egoqa.tasks.qaego4d.rows import as_sample, oddities, parse_rows, question_key
 from egoqa.tasks.qaego4d.rules import TYPES, mend_question, question_type
-from egoqa.tasks.qaego4d.samples import load_samples
 
 _SYSTEM = "You answer questions about a video that was filmed from the asker's own point of view."
 _DEFAULTS = {"max_frames": 32, "resolution": 336, "support_size": 4}
@@ -61,7 +63,23 @@ class QaEgo4D(Task):
     )
 
     def load(self, source: Source, split: str) -> list[Sample]:
-        return load_samples(source, split, closed=not self.open_ended)
+        closed = not self.open_ended
+        file = find_split(source, split, closed)
+        if not (entries := read_json(file.path, list)):
+            raise EgoqaError(f"{file.path}: the file holds no questions")
+        rows = parse_rows(entries, file.path, source.problems, choices=closed)
+        if closed and rows and all(row.choices is None for row in rows):
+            raise NoSplit(
+                f"{file.path}: its rows have no options. Only GroundVQA's train and test_close files and ReKV's "
+                "test_mc.json have them; this file suits qaego4d-open"
+            )
+        if file.subset and not closed:
+            source.remarks.append(f"{file.path.name} holds only the multiple-choice part of the {split} split.")
+        if source.clean:
+            rows = cleaned_split(rows, file, source)
+        source.remarks.extend(f"{file.path.name}: {remark}" for remark in oddities(rows))
+        clip_at = cache(Ego4DClips(source, file).path)  # many questions share a clip
+        return [as_sample(row, closed, clip_at(row.video_id, row.video_path), file.path) for row in rows]
 
     def canonical_question(self, question: str) -> str:
         return question_key(mend_question(question))

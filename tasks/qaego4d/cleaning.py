@@ -8,11 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from msgspec import Struct, ValidationError, convert, to_builtins
+from msgspec import Struct, to_builtins
 
 from egoqa.cache.keys import digest
 from egoqa.errors import EgoqaError, InputError
-from egoqa.harness.core.files import read_rows, read_table, write_text
+from egoqa.harness.core.files import read_json, write_text
+from egoqa.harness.core.task import Source
 from egoqa.harness.report.table import Cell, Table, count
 from egoqa.tasks.qaego4d.layout import MANIFEST, SPLITS, AnnotationFile, annotation_files
 from egoqa.tasks.qaego4d.rows import Annotation, choices_key, parse_rows, question_key
@@ -41,18 +42,13 @@ class Cleaned(Struct):
 
 
 def _read_manifest(folder: Path) -> dict[str, Cleaned]:
-    if not (path := folder / MANIFEST).is_file():
-        return {}
-    try:
-        return convert(read_table(path), dict[str, Cleaned])
-    except ValidationError:
-        raise EgoqaError(f"{path}: not written by `egoqa data clean`; move it away") from None
+    return read_json(path, dict[str, Cleaned]) if (path := folder / MANIFEST).is_file() else {}
 
 
 def cleaning_of(path: Path) -> Cleaned | None:
     """None for any other file, also one that has since taken a cleaned one's name."""
     found = _read_manifest(path.parent).get(path.name)
-    return found if found and found.content == digest(read_rows(path)) else None
+    return found if found and found.content == digest(read_json(path, list)) else None
 
 
 def clean_rows(rows: Sequence[Annotation]) -> tuple[list[Annotation], list[Change]]:
@@ -73,16 +69,21 @@ def clean_rows(rows: Sequence[Annotation]) -> tuple[list[Annotation], list[Chang
     return kept, changes
 
 
-def dropped(changes: Sequence[Change]) -> list[str]:
+def _dropped(changes: Sequence[Change]) -> list[str]:
     return [change.id for change in changes if change.after is None]
 
 
-def counts_remark(file: AnnotationFile, before: int, after: int) -> str:
+def cleaned_split(rows: Sequence[Annotation], file: AnnotationFile, source: Source) -> list[Annotation]:
+    """The rows for a run with --clean. The source hears of those that are dropped, now or when the file was written."""
+    rows, changes = clean_rows(rows)
+    gone = _dropped(changes) + (earlier.dropped if (earlier := cleaning_of(file.path)) else [])
     theirs, kept = PAPER[file.split]
-    return (
-        f"QaEgo4Dv2 (a reconstruction) keeps {after:,} of the {before:,} questions in {file.path.name}; "
-        f"the paper keeps {kept:,} of the {file.split} split's {theirs:,}."
+    source.dropped += gone
+    source.remarks.append(
+        f"QaEgo4Dv2 (a reconstruction) keeps {len(rows):,} of the {len(rows) + len(gone):,} questions in "
+        f"{file.path.name}; the paper keeps {kept:,} of the {file.split} split's {theirs:,}."
     )
+    return rows
 
 
 def write_cleaned(data: Path, out: Path) -> Table:
@@ -90,7 +91,7 @@ def write_cleaned(data: Path, out: Path) -> Table:
     files = sorted(annotation_files(data), key=lambda file: -SPLITS.index(file.split))
     _check_targets(files, data, out)
     problems: list[str] = []
-    contents = {file: read_rows(file.path) for file in files}
+    contents = {file: read_json(file.path, list) for file in files}
     parsed = {file: parse_rows(entries, file.path, problems) for file, entries in contents.items()}
     if problems:
         raise InputError(problems)
@@ -100,7 +101,7 @@ def write_cleaned(data: Path, out: Path) -> Table:
     for file, rows in parsed.items():
         kept, changes = clean_rows(rows)
         entries = _rewritten(contents[file], rows, kept)
-        manifest[file.path.name] = Cleaned(digest(entries), dropped(changes))
+        manifest[file.path.name] = Cleaned(digest(entries), _dropped(changes))
         # First, so that a cleaned file never passes for an original.
         write_text(out / MANIFEST, json.dumps(to_builtins(manifest), indent=1) + "\n")
         _write(out / file.path.name, entries)
@@ -140,9 +141,7 @@ def _check_targets(files: Sequence[AnnotationFile], data: Path, out: Path) -> No
             raise EgoqaError(
                 f"{data}: two files would be written as {target.name}; name one file or folder with --data"
             )
-        if os.path.exists(target) and os.path.samefile(target, file.path):
-            raise EgoqaError(f"{target}: this is the original; write the cleaned files to another folder")
-        if os.path.exists(target) and not cleaning_of(target):
+        if os.path.exists(target) and (os.path.samefile(target, file.path) or not cleaning_of(target)):
             raise EgoqaError(f"{target}: already exists; write the cleaned files to another folder")
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from egoqa.errors import EgoqaError, NoSplit
-from egoqa.harness.core.files import folder_of, names_in
+from egoqa.harness.core.files import folder_of, names_in, the_one
 from egoqa.harness.core.task import Source
 
 SPLITS = ("test", "val", "train")
@@ -42,8 +42,6 @@ def annotation_files(data: Path) -> list[AnnotationFile]:
     """The named file, or those with known names at the first depth of the folder that has any."""
     if os.path.isfile(data):
         return [_described(data)]
-    if not os.path.isdir(data):
-        raise EgoqaError(f"{data}: no such file or folder")
     folders = [data]
     for _ in range(_DEPTH + 1):
         entries = [folder / name for folder in folders for name in names_in(folder)]
@@ -55,8 +53,6 @@ def annotation_files(data: Path) -> list[AnnotationFile]:
 
 
 def find_split(source: Source, split: str, closed: bool) -> AnnotationFile:
-    if split not in SPLITS:
-        raise EgoqaError(f"QaEgo4D has no split {split!r}; choose from {', '.join(SPLITS)}")
     elsewhere = source.support if split == "train" else None
     place, option = elsewhere or source.data, "--support-data" if split == "train" else "--data"
     form = None
@@ -64,22 +60,16 @@ def find_split(source: Source, split: str, closed: bool) -> AnnotationFile:
         given = _described(place, unnamed="train" if elsewhere else "test")
         if given.split == split:
             return given
-        if elsewhere:
-            raise EgoqaError(
-                f"{place}: this is the {given.split} split by its name, and {option} takes the train split"
-            )
-        if split == "test":  # the default, so the user may not have asked for it
-            raise EgoqaError(f"{place}: this is the {given.split} split by its name; add --split {given.split}")
+        if elsewhere or split == "test":  # the test split is the default, so the user may not have asked for it
+            advice = f"{option} takes the train split" if elsewhere else f"add --split {given.split}"
+            raise EgoqaError(f"{place}: this is the {given.split} split by its name; {advice}")
         place, form = place.parent, given.form
     found = [file for file in annotation_files(place) if file.split == split]
-    if not found:
-        names = f"annotations.{split}.json, annotations.QaEgo4D_{split}.json or {split}_mc.json"
-        raise NoSplit(f"{place}: found no {split} split ({names}); if it is elsewhere, name it with {option}")
     found = [file for file in found if (file.has_options if closed else not file.subset)] or found
     found = [file for file in found if file.form == form] or found
-    if len(found) > 1:
-        names = ", ".join(str(file.path.relative_to(place)) for file in found)
-        raise EgoqaError(f"{place}: several files hold the {split} split ({names}); name one with {option}")
+    if not the_one([file.path for file in found], f"name one with {option}"):
+        names = f"annotations.{split}.json, annotations.QaEgo4D_{split}.json or {split}_mc.json"
+        raise NoSplit(f"{place}: found no {split} split ({names}); if it is elsewhere, name it with {option}")
     return found[0]
 
 
@@ -93,16 +83,13 @@ class Ego4DClips:
         around = [*self._roots, *(root.parent for root in self._roots)]
         usual = [root / name for root in around for name in _CLIP_FOLDERS]
         self._folders = [folder for folder in dict.fromkeys(usual) if os.path.isdir(folder)]
-        self._found: dict[tuple[str, str], str] = {}
 
     def path(self, video_id: str, video_path: str) -> str:
         """Where the clip is, or else where it belongs."""
-        if (video_id, video_path) not in self._found:
-            name = f"{video_id}.mp4"
-            places = [*self._tails(video_path), *(folder / name for folder in (*self._folders, *self._roots))]
-            expected = (self._folders[0] if self._folders else self._roots[-1] / _CLIP_FOLDERS[0]) / name
-            self._found[video_id, video_path] = str(next(filter(os.path.isfile, places), expected))
-        return self._found[video_id, video_path]
+        name = f"{video_id}.mp4"
+        places = [*self._tails(video_path), *(folder / name for folder in (*self._folders, *self._roots))]
+        expected = (self._folders[0] if self._folders else self._roots[-1] / _CLIP_FOLDERS[0]) / name
+        return str(next(filter(os.path.isfile, places), expected))
 
     def _tails(self, video_path: str) -> Sequence[Path]:
         """ReKV's paths start at its checkout, and people rewrite them to absolute ones."""

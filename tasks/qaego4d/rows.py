@@ -1,4 +1,4 @@
-"""The three annotation forms, read into one."""
+"""The three annotation forms, read into one, and that as a sample."""
 
 import math
 import re
@@ -9,9 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from egoqa.cache.keys import Json, digest
-from egoqa.errors import BadCell
+from egoqa.errors import BadCell, noted_in
 from egoqa.harness.core.chat import Span
+from egoqa.harness.core.plural import counted
+from egoqa.harness.core.sample import LETTERS, Clip, Sample, listed_ids
 from egoqa.tasks.qaego4d.layout import plain_name
+from egoqa.tasks.qaego4d.rules import question_type
 
 MOMENT_RATE = 30  # moments count thirtieths of a second, whatever the clip's own frame rate
 
@@ -36,17 +39,14 @@ def parse_rows(entries: Sequence[Any], path: Path, problems: list[str], *, choic
     taken: set[str] = set()
     seen: Counter[str] = Counter()
     for label, clip, raw in _questions(entries):
-        try:
+        with noted_in(problems, f"{path}: {label}"):
             row = _row(clip, raw, choices)
-        except BadCell as error:
-            problems.append(f"{path}: {label}: {error}")
-            continue
-        name = row.id
-        while name in taken:
-            seen[row.id] += 1
-            name = f"{row.id}#{seen[row.id] + 1}"
-        taken.add(name)
-        rows.append(row if name == row.id else replace(row, id=name, repeat=True))
+            name = row.id
+            while name in taken:
+                seen[row.id] += 1
+                name = f"{row.id}#{seen[row.id] + 1}"
+            taken.add(name)
+            rows.append(row if name == row.id else replace(row, id=name, repeat=True))
     return rows
 
 
@@ -126,8 +126,61 @@ def _optional(raw: Json, key: str) -> str:
 def _text(value: Any, name: str) -> str:
     if type(value) is int or (type(value) is float and math.isfinite(value)):
         return str(int(value) if value == int(value) else value)
-    if value is not None and not isinstance(value, str):
-        raise BadCell(f"{name} must be text, not {value!r:.40}")
-    if not value or not value.strip():
-        raise BadCell(f"{name} is missing or empty")
-    return str(value).strip()
+    if not isinstance(value, str) or not value.strip():
+        raise BadCell(f"{name} is missing, empty or not text: {value!r:.40}")
+    return value.strip()
+
+
+def as_sample(row: Annotation, closed: bool, clip: str, origin: Path) -> Sample:
+    """`clip` is its video's path. A row with too few or too many options is left for `Sample.fault` to name."""
+    options = _options(row) if closed else ()
+    letters = dict(zip(map(str.casefold, options), LETTERS, strict=False))
+    return Sample(
+        row.id,
+        row.question,
+        options,
+        letters.get(row.answer.casefold()) if closed else row.answer,
+        type=question_type(row.question),
+        video=row.parent,
+        footage=row.video_id,
+        clip=Clip(clip, _interval(row)),
+        origin=str(origin),
+    )
+
+
+def _options(row: Annotation) -> tuple[str, ...]:
+    """Each text once, in an order that owes nothing to the file's or to which of them is right."""
+    texts = {text.casefold(): text for text in (row.answer, *sorted(row.choices or ()))[::-1]}
+    question = question_key(row.question)
+    return tuple(texts[key] for key in sorted(texts, key=lambda key: digest([question, key])))
+
+
+def _interval(row: Annotation) -> Span | None:
+    if not row.windows or _backwards(row):
+        return None
+    return min(start for start, _ in row.windows), max(end for _, end in row.windows)
+
+
+def _backwards(row: Annotation) -> bool:
+    return any(start > end for start, end in row.windows)
+
+
+def _repeats_an_option(row: Annotation) -> bool:
+    listed = (row.choices or ()) if row.raw.get("choices") else (row.answer, *(row.choices or ()))
+    return len({text.casefold() for text in listed}) < len(listed)
+
+
+def oddities(rows: Sequence[Annotation]) -> list[str]:
+    """What real files have in a few rows: worth a line, but no reason to refuse the rest."""
+    found = {
+        "no interval, so no oracle or without-oracle frames": [row for row in rows if not row.windows],
+        "an interval that ends before it starts, taken as none": [row for row in rows if _backwards(row)],
+        "several intervals, taken as one that spans them": [row for row in rows if len(row.windows) > 1],
+        "the same option twice, shown once": [row for row in rows if _repeats_an_option(row)],
+        "the id of an earlier one, numbered with #": [row for row in rows if row.repeat],
+    }
+    return [
+        f"{counted(len(odd), 'question has', 'questions have')} {what} {listed_ids([row.id for row in odd])}."
+        for what, odd in found.items()
+        if odd
+    ]

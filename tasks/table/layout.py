@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
-from msgspec import Meta, Struct, ValidationError, convert
+from msgspec import Meta, Struct, convert
 from msgspec.structs import asdict
 
 from egoqa.errors import EgoqaError, NoSplit
-from egoqa.harness.core.files import folder_of, read_table, user_path
+from egoqa.harness.core.files import folder_of, naming, read_table, the_one, user_path
 from egoqa.harness.core.task import Source
 from egoqa.harness.data.cells import AnswerForm, column_name, split_label
 from egoqa.harness.data.tables import SUFFIXES, DataTable, lettered_columns
@@ -83,13 +83,9 @@ def find_table(source: Source, split: str) -> tuple[Path, TableLayout, list[Path
 
 def find_file(folder: Path, names: Sequence[str]) -> Path | None:
     """The one file in the folder that has one of these names, in upper or lower case."""
-    try:
-        found = sorted(name for name in os.listdir(folder) if name.lower() in map(str.lower, names))
-    except OSError as error:
-        raise EgoqaError(f"{folder}: {error.strerror}") from None
-    if len(found) > 1:
-        raise EgoqaError(f"{folder}: both {found[0]} and {found[1]} could be meant; keep one, or name the file itself")
-    return folder / found[0] if found else None
+    with naming(folder):
+        found = sorted(folder / name for name in os.listdir(folder) if name.lower() in map(str.lower, names))
+    return the_one(found, "keep one, or name the file itself")
 
 
 def roles_of(table: DataTable, columns: Columns) -> Roles:
@@ -137,8 +133,6 @@ def _layout(*places: Path) -> tuple[Path, TableLayout]:
     for place in places:
         path = place if place.suffix.lower() == ".toml" else folder_of(place) / LAYOUT_FILE
         if path.is_file():
-            try:
+            with naming(path):
                 return path.parent, convert(read_table(path), TableLayout)
-            except ValidationError as error:
-                raise EgoqaError(f"{path}: {str(error).replace('$.', '')}") from None
     return folder_of(places[-1]), TableLayout()

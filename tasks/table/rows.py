@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from egoqa.cache.keys import digest
-from egoqa.errors import BadCell, EgoqaError
+from egoqa.errors import BadCell, EgoqaError, noted_in
 from egoqa.harness.core.chat import Span
 from egoqa.harness.core.plural import counted
 from egoqa.harness.core.sample import END_OF_CLIP, LETTERS, Sample
@@ -19,6 +19,7 @@ from egoqa.harness.data.cells import (
     as_id,
     as_seconds,
     as_text,
+    bare_name,
     column_name,
     decimal_marks,
     folded,
@@ -26,10 +27,9 @@ from egoqa.harness.data.cells import (
     listed_options,
     named_by,
     one_or_more,
-    whole_number,
+    public_name,
     without_labels,
 )
-from egoqa.harness.data.clip_names import bare_name, public_name
 from egoqa.harness.data.tables import DataRow, DataTable, NoHeader, read_data_table
 from egoqa.tasks.table.clips import Clips, media_at, with_one_name_per_video
 from egoqa.tasks.table.layout import ADVICE, LAYOUT_FILE, Columns, Roles, TableLayout, roles_of
@@ -62,13 +62,11 @@ def read_samples(table: DataTable, layout: TableLayout, clips: Clips, source: So
     reader = _RowReader(roles, layout, clips, decimal_marks(times) or {table.decimal_mark})
     samples: dict[str, tuple[DataRow, Sample]] = {}
     for row in table.rows:
-        try:
+        with noted_in(source.problems, f"{table.name}: {row.place}"):
             sample = replace(reader.sample(row, open_ended), origin=table.name)
             if earlier := samples.get(sample.id):
                 raise BadCell(f"it has the same {'id' if roles['id'] else 'clip and question'} as {earlier[0].place}")
             samples[sample.id] = row, sample
-        except BadCell as error:
-            source.problems.append(f"{table.name}: {row.place}: {error}")
     if not layout.answers and (doubt := next(reader.doubts_about_numbers([row for row, _ in samples.values()]), None)):
         source.problems.append(f"{table.name}: {doubt}")
     source.media_problems += [f"{table.name}: {doubt}" for doubt in reader.doubts]
@@ -137,17 +135,8 @@ class _RowReader:
             other_answers=tuple(answers[1:]),
         )
 
-    def _cells(self, row: DataRow, role: str, read: Callable[[Any], T]) -> list[T]:
-        values = []
-        for name in self.roles[role]:
-            try:
-                values.append(read(row.cells.get(name)))
-            except BadCell as error:
-                raise BadCell(f"column {name}: {error}") from None
-        return values
-
     def _cell(self, row: DataRow, role: str, read: Callable[[Any], T]) -> T | None:
-        return next(iter(self._cells(row, role, read)), None)
+        return row.read(self.roles[role][0], read) if self.roles[role] else None
 
     def _required(self, row: DataRow, role: str, read: Callable[[Any], T]) -> T:
         if not (value := self._cell(row, role, read)):
@@ -161,13 +150,11 @@ class _RowReader:
         if len(self.roles["options"]) == 1:
             options = self._cell(row, "options", lambda cell: [] if is_blank(cell) else listed_options(cell)) or []
         else:
-            options = self._cells(row, "options", as_answer)
+            options = [row.read(name, as_answer) for name in self.roles["options"]]
         while options and not options[-1]:
             options.pop()
-        if len(options) == 1:
-            raise BadCell(f"its only option is {options[0]!r:.60}; give two or more (in a list, with commas)")
-        if len(options) > len(LETTERS):
-            raise BadCell(f"it has {len(options)} options, over the limit of {len(LETTERS)}")
+        if options and not 2 <= len(options) <= len(LETTERS):
+            raise BadCell(f"its options are {options!r:.80}; give 2 to {len(LETTERS)} (in a list, with commas)")
         if "" in options:
             raise BadCell(f"option {LETTERS[options.index('')]} is empty, and a later one is not")
         return without_labels(options)
@@ -182,7 +169,7 @@ class _RowReader:
         return list(dict.fromkeys(answers))
 
     def _given(self, row: DataRow) -> list[str]:
-        cells = self._cells(row, "answer", lambda cell: [*map(as_answer, one_or_more(cell))])
+        cells = (row.read(name, lambda cell: [*map(as_answer, one_or_more(cell))]) for name in self.roles["answer"])
         return [text for cell in cells for text in cell if text]
 
     def _times(self, row: DataRow, *roles: str) -> list[float | None]:
@@ -219,10 +206,7 @@ def _letter(text: str, options: Sequence[str], form: AnswerForm | None) -> str:
     if letters:
         fix = f'write its letter, and set `answers = "letter"` or `"text"` in {LAYOUT_FILE} if options are letters'
         raise BadCell(f"the answer {text!r:.60} could be option {' or '.join(letters)}; {fix}")
-    if form:
-        raise BadCell(f'the answer {text!r:.60} names none of the {len(options)} options, with `answers = "{form}"`')
-    fix = f'; for option numbers, set `answers = "from-0"` or `"from-1"` in {LAYOUT_FILE}'
     raise BadCell(
-        f"the answer {text!r:.60} is neither a letter from A to {LETTERS[len(options) - 1]} nor an option's text"
-        + (fix if whole_number(text) is not None else "")
+        f"the answer {text!r:.60} names none of the {len(options)} options, read as {' or '.join(forms)}; "
+        f'`answers` in {LAYOUT_FILE} can be "letter", "text", or "from-0" or "from-1" for option numbers'
     )

@@ -72,7 +72,7 @@ def test_only_an_edited_frame_is_read_again_though_it_keeps_size_and_mtime(tmp_p
     edited, same = paths = [tmp_path / "edited", tmp_path / "same"]
     edited.write_bytes(b"old"), same.write_bytes(b"same")
     assert in_a_new_process(paths, store) == in_a_new_process(paths, store) == [sha(b"old"), sha(b"same")]
-    assert reads == ["edited", "same"]
+    assert sorted(reads) == ["edited", "same"]
 
     before, target = edited.stat(), edited if in_place else tmp_path / "new"
     while edited.stat().st_ctime_ns == before.st_ctime_ns:

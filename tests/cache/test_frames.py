@@ -49,7 +49,7 @@ def test_another_model_and_the_page_get_the_same_frames_without_opening_the_vide
     fresh = [picture.tobytes() for picture in pictures_in(server.bodies[-1])]
     monkeypatch.delattr("egoqa.harness.media.video.decode")
     monkeypatch.delattr("egoqa.harness.media.video.read_timeline")
-    monkeypatch.delattr("egoqa.harness.media.video.facts.measure")
+    monkeypatch.delattr("egoqa.harness.media.video.measure")
     made = ask("second", resolution=resolution)
     assert server.bodies[-1]["model"] == "second"
     assert [picture.tobytes() for picture in pictures_in(server.bodies[-1])] == fresh

@@ -35,7 +35,7 @@ def test_no_cell_can_change_how_the_file_is_split(tmp_path_factory, rows, delimi
         ("q,a\ncafé,1\n".encode("cp1252"), "not UTF-8 text"),
         ("q\ta\n1\t2\n".encode("utf-16"), "not UTF-8 text"),
         ("q\ta\n1\t2\n".encode("utf-16-le"), "save it as UTF-8"),
-        (b'q,a\n"one\nline more",1\nWell, why?,2\n', "line 4: it has 3 cells for 2 columns; put quotation marks"),
+        (b'q,a\n"one\nline more",1\nWell, why?,2\n', "line 4: it has 3 cells for 2 columns\nPut quotation marks"),
         (b"q,a\nWell, why?,\n", "line 2: it has 3 cells"),
         (b"Title\nq,a,b\n1,2\n", "line 3: it has 2 cells for 3 columns"),
         (b'q,a\n"open,1\nnext,2\n', "line 2: .*check the quotation marks"),

@@ -14,8 +14,7 @@ from egoqa.cache.frames import FrameStore
 from egoqa.harness.core.sample import Clip
 from egoqa.harness.media import video as videos
 from egoqa.harness.media.inventory import frameless
-from egoqa.harness.media.video import as_images, read_frames
-from egoqa.harness.media.video.facts import measure
+from egoqa.harness.media.video import as_images, measure, read_frames
 from egoqa.harness.media.video.timeline import NoFrames
 from kit.videos import numbered, real_clip, video_part, write_video
 

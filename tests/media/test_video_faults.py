@@ -13,8 +13,7 @@ from egoqa.harness.core.chat import Video
 from egoqa.harness.core.sample import Clip
 from egoqa.harness.core.watcher import Watcher
 from egoqa.harness.media.inventory import undecodable
-from egoqa.harness.media.video import read_frames
-from egoqa.harness.media.video.facts import measure
+from egoqa.harness.media.video import measure, read_frames
 from egoqa.harness.media.video.timeline import NoFrames
 from kit.videos import numbered, video_part, write_video
 

@@ -265,7 +265,7 @@ def test_a_letter_is_never_read_against_an_order_that_its_writer_did_not_see(rep
 
 
 def test_nor_by_a_reader(server):
-    with pytest.raises(api.EgoqaError, match="another order of the options than --reader would see"):
+    with pytest.raises(api.EgoqaError, match="another order of the options than --reader sees"):
         rekv(["chain", "saw", "Either B or C."], listed=False, reader=f"openai/reader@{server.url}")
     rekv(["chain", "saw", "Either B or C."], out="saved")
     with pytest.raises(api.EgoqaError, match=r"give --reader to the command that scores p\.csv"):

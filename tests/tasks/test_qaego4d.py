@@ -12,6 +12,7 @@ import pytest
 from egoqa.errors import EgoqaError
 from egoqa.harness.core.settings import Settings
 from egoqa.harness.core.task import Source
+from egoqa.harness.data.splits import read_split
 from egoqa.harness.prompting.prompter import Prompter
 from egoqa.harness.prompting.templates import check_templates
 from egoqa.tasks.qaego4d import CloseQA, OpenQA
@@ -50,7 +51,7 @@ def load(data, task=CloseQA, split="test", **more):
 
 def load_rows(folder, rows, task=CloseQA):
     source = Source(save(folder / "mine.json", rows))
-    return task().load(source, "test"), source
+    return read_split(task(), source, "test"), source
 
 
 def content(samples):
@@ -135,10 +136,10 @@ def test_an_odd_row_is_kept_with_a_remark(tmp_path, change, interval, options, r
         ("text", "row 2: expected an object"),
         (ROW | {"question": " "}, "row 2: question is missing"),
         (ROW | {"answer": None}, "row 2: answer is missing"),
-        (ROW | {"answer": True}, "answer must be text"),
+        (ROW | {"answer": True}, "answer is missing, empty or not text: True"),
         (ROW | {"wrong_answers": "a, b"}, "wrong_answers must be a list"),
-        (ROW | {"wrong_answers": None}, "question s_0: needs 2 to 26 different options, and has 1"),
-        (ROW | {"wrong_answers": list(range(26))}, "and has 27"),
+        (ROW | {"wrong_answers": None}, "question s_0: it has 1 options; 2 to 26 are needed"),
+        (ROW | {"wrong_answers": list(range(26))}, "it has 27 options"),
         (ROW | {"moment_end_frame": "soon"}, "a moment must be a number"),
         (ROW | {"moment_end_frame": 10**400}, "a moment must be a number"),
         (ROW | {"video_id": "../private/clip"}, "video_id must be a clip's name"),
@@ -184,7 +185,7 @@ def test_video_path_cannot_leave_the_data(tmp_path):
 
 def test_two_files_for_one_split_need_a_choice(tmp_path):
     write_qaego4d(write_qaego4d(tmp_path, "original", videos=False), "groundvqa", videos=False)
-    with pytest.raises(EgoqaError, match=r"annotations\.QaEgo4D_test\.json, annotations\.test\.json.*--data"):
+    with pytest.raises(EgoqaError, match=r"annotations\.QaEgo4D_test\.json and .*annotations\.test\.json.*--data"):
         load(tmp_path, OpenQA)
     assert load(tmp_path, CloseQA, "train")[0].origin.endswith("QaEgo4D_train.json")
     chosen = tmp_path / "annotations.test.json"
@@ -199,7 +200,7 @@ def test_a_file_is_never_taken_for_another_split(tmp_path):
         load(tmp_path, OpenQA, "train", support=tmp_path / "annotations.test.json")
     with pytest.raises(EgoqaError, match=r"found no train split.*--support-data"):
         load(save(tmp_path / "alone/mine.json", [ROW]), OpenQA, "train")
-    with pytest.raises(EgoqaError, match="no such file or folder"):
+    with pytest.raises(EgoqaError, match="absent: found no test split"):
         load(tmp_path / "absent")
     with pytest.raises(EgoqaError, match="holds no questions"):
         load_rows(tmp_path, [])

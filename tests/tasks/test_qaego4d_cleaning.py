@@ -160,8 +160,8 @@ def test_no_original_is_overwritten(tmp_path):
         (tmp_path / folder).mkdir()
         (tmp_path / folder / "annotations.test.json").write_text(json.dumps(FLAT))
     (tmp_path / "link").symlink_to(tmp_path / "a")
-    for out, message in (("a", "the original"), ("link", "the original"), ("b", "already exists")):
-        with pytest.raises(EgoqaError, match=message):
+    for out in ("a", "link", "b"):
+        with pytest.raises(EgoqaError, match="already exists"):
             write_cleaned(tmp_path / "a", tmp_path / out)
     with pytest.raises(EgoqaError, match="two files would be written"):
         write_cleaned(tmp_path, tmp_path / "out")

@@ -32,7 +32,7 @@ def test_missing_and_failed_questions_are_refused_unless_allowed(run, server, da
     server.fault = lambda number, body: error(400) if "clip 2?" in prompt_text(body) else None
     run(out="run", limit=7)
     arguments = ["submit", "run", "--template", data / "template.json"]
-    assert "2 of 8 questions are missing or failed: 2, 8" in egoqa(*arguments, status=1).stderr
+    assert "2 of 8 questions are missing or failed (2, 8)" in egoqa(*arguments, status=1).stderr
     assert not Path("submission.zip").exists()
     egoqa(*arguments, "--allow-missing")
     assert [row["id"] for row in submitted() if not row["answer"]] == [2, 8]
@@ -43,9 +43,13 @@ def test_missing_and_failed_questions_are_refused_unless_allowed(run, server, da
     [
         ({"split": "support"}, list, "takes egocross's test split"),
         ({"shuffles": 2}, list, "several predictions"),
-        ({}, lambda rows: rows[1:], "no row for the run's questions 1"),
+        ({}, lambda rows: rows[1:], r"no row.* ids of the run \(1\)"),
         ({}, lambda rows: [*rows, rows[0]], "id 1 is repeated"),
-        ({}, lambda rows: [row | {"id": 9 - row["id"]} for row in rows], "id 8 is from EgoPet"),
+        (
+            {},
+            lambda rows: [row | {"id": 9 - row["id"]} for row in rows],
+            r"one of another dataset.* \(1, 2, 3, \.\.\.\)",
+        ),
         ({}, lambda rows: [{"id": 1}], "is this the template"),
     ],
 )
@@ -111,7 +115,7 @@ def test_missing_ids_count_as_wrong_and_fail_the_command(rows, data, egoqa, tmp_
         ('{"EgoPet_q1": "A", "EgoPet_q1": "B"}', "'EgoPet_q1' is repeated with different values"),
         ('[{"id": 1, "question_id": "ENIGMA_q2", "answer": "A"}]', "id 1 is EgoPet_q1 in the dataset"),
         ('[{"id": 1, "answer": ["A"]}]', "must be text"),
-        ('[{"answer": "A"}]', "row 1 needs"),
+        ('[{"answer": "A"}]', "row 1: it needs"),
         ('[{"id": 1}]', "found no column of predictions"),
         ('[{"id": 1, "answer": "A", "model_answer": "B"}]', "beside `model_answer`, `answer` may be the reference"),
         ('[{"id": 1, "answer": "A", "generated_text": "B"}]', "beside `generated_text`"),

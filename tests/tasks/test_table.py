@@ -86,9 +86,9 @@ def test_every_form_gives_the_same_questions(form):
 @pytest.mark.parametrize(
     ("rows", "message"),
     [
-        (changed((1, "answer", "D")), "line 2: the answer 'D' is neither a letter from A to C nor an option's text"),
-        (changed((1, "answer", "A: crème")), "line 2: the answer 'A: crème' is neither"),
-        (changed((1, "answer", 2)), 'set `answers = "from-0"` or `"from-1"`'),
+        (changed((1, "answer", "D")), "line 2: the answer 'D' names none of the 3 options, read as letter or text"),
+        (changed((1, "answer", "A: crème")), "line 2: the answer 'A: crème' names none"),
+        (changed((1, "answer", 2)), '"from-0" or "from-1" for option numbers'),
         (changed((1, "A", "B"), (1, "B", "A")), "the answer 'B' could be option A or B"),
         (changed((1, "C", "crème"), (1, "answer", "crème")), "could be option B or C"),
         (changed((1, "B", "")), "line 2: option B is empty, and a later one is not"),
@@ -106,7 +106,7 @@ def test_every_form_gives_the_same_questions(form):
         (without("B"), "a column for option C, but none for B"),
         (changed((0, "A", "red"), (0, "B", "green"), (0, "C", "blue")), "they may be in red, green, blue"),
         ([["clip", "question", "a0", "a1", "answer"], ["c", "Why?", "so", "no", 1]], "they may be in a0, a1"),
-        ([["clip", "question", "options"], ["c", "Why?", "['so, no']"]], "its only option is 'so, no'"),
+        ([["clip", "question", "options"], ["c", "Why?", "['so, no']"]], r"its options are \['so, no'\]; give 2 to 26"),
         ([HEADER], "holds no questions"),
     ],
 )
@@ -202,7 +202,7 @@ def test_two_files_that_could_be_meant_are_refused():
     with pytest.raises(api.EgoqaError, match=r"line 2: both .*0001\.mp4 and .*0001\.mp4 could be meant"):
         load()
     write_xlsx("d/test.xlsx", TABLE)
-    with pytest.raises(api.EgoqaError, match=r"both test\.csv and test\.xlsx could be meant"):
+    with pytest.raises(api.EgoqaError, match=r"both d/test\.csv and d/test\.xlsx could be meant"):
         load()
 
 

@@ -19,8 +19,7 @@ from PIL.Image import Transpose
 from egoqa.errors import EgoqaError
 from egoqa.harness.core.chat import Hdr, Video
 from egoqa.harness.core.sizes import Size
-from egoqa.harness.media.animation import animation_frames, is_animation
-from egoqa.harness.media.images import Picture, resized
+from egoqa.harness.media.images import Picture, animation_frames, is_animation, resized
 from egoqa.harness.media.video.container import opened
 from egoqa.harness.media.video.timeline import Timeline
 

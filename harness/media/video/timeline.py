@@ -15,7 +15,7 @@ from msgspec import msgpack
 from egoqa.errors import EgoqaError
 from egoqa.harness.core import limits
 from egoqa.harness.core.chat import Video
-from egoqa.harness.media.animation import frame_durations, is_animation
+from egoqa.harness.media.images import frame_durations, is_animation
 from egoqa.harness.media.video.container import Stamp, cut_off, opened, stamp_of
 
 # A time such as 1/30 s is not exact as a float, and must still name the frame that starts then.

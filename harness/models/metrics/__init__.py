@@ -96,16 +96,19 @@ def _meteor() -> Scorer:
 def sim_commit() -> str:
     """The hub's present commit, or that of the downloaded copy where the hub cannot be reached."""
     require("metrics", "sentence_transformers")
+    from httpx2 import HTTPError
     from huggingface_hub import hf_hub_download
 
     try:
         return Path(hf_hub_download(SIM_MODEL, "modules.json")).parent.name
-    except Exception as error:  # the hub's client lets its HTTP library's errors through
+    except (OSError, HTTPError) as error:  # the hub's client lets its HTTP library's errors through
         raise _no_model(error) from None
 
 
 def _sim(commit: str) -> Scorer:
     require("metrics", "sentence_transformers")
+    from httpx2 import HTTPError
+    from safetensors import SafetensorError
     from sentence_transformers import SentenceTransformer
     from transformers.utils.logging import disable_progress_bar
 
@@ -113,7 +116,7 @@ def _sim(commit: str) -> Scorer:
     try:
         # On the CPU it takes seconds, gives the same scores everywhere, and leaves the GPU to the model under test.
         model = SentenceTransformer(SIM_MODEL, revision=commit, device="cpu")
-    except Exception as error:
+    except (OSError, HTTPError, ValueError, SafetensorError) as error:  # the last two for a damaged download
         raise _no_model(error) from None
 
     def score(pairs: Sequence[tuple[str, str]]) -> list[float]:

@@ -2,12 +2,13 @@
 
 import io
 import warnings
+import zlib
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
 
 import nltk
-from nltk.corpus.reader.wordnet import WordNetCorpusReader
+from nltk.corpus.reader.wordnet import WordNetCorpusReader, WordNetError
 
 from egoqa.errors import Unavailable
 
@@ -15,6 +16,11 @@ SYSTEM_FOLDER = Path("/usr/share/wordnet")
 
 _ADVICE = "Run: python -m nltk.downloader wordnet (or, on Debian, apt install wordnet-base)"
 _LEXICOGRAPHER_FILES = 45
+# NLTK's parser checks little, so a damaged file fails in it in many ways.
+_DAMAGED = (
+    WordNetError, BadZipFile, zlib.error, OSError, ValueError, LookupError, AttributeError, AssertionError,
+    StopIteration,
+)  # fmt: skip
 
 
 class _English(WordNetCorpusReader):  # type: ignore[misc]
@@ -36,7 +42,7 @@ def load_wordnet() -> Any:
             warnings.filterwarnings("ignore", "The multilingual functions")
             reader = _English(root, None)
         sound = any("couch" in synset.lemma_names() for synset in reader.synsets("sofa"))
-    except Exception as error:  # NLTK's parser fails in many ways on a damaged file
+    except _DAMAGED as error:
         raise Unavailable(f"{root}: cannot read WordNet for METEOR ({error}). {_ADVICE}") from None
     if not sound:
         raise Unavailable(f"{root}: this copy of WordNet is incomplete. {_ADVICE}")

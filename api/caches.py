@@ -8,29 +8,20 @@ from pathlib import Path
 from msgspec import convert
 
 from egoqa.cache.database import CacheError, CacheReader, database_in, explained_errors
-from egoqa.cache.entries import CALL, Entry
 from egoqa.cache.frames import FrameStore
-from egoqa.cache.keys import Json, digest
+from egoqa.cache.keys import CALL, CacheEntry, Json, digest
 from egoqa.cache.notes import IDENTITIES, IMPRINTS, KnownModel
-from egoqa.cache.progress import tracked
+from egoqa.cache.progress import in_batches
 from egoqa.cache.repair import Repaired, faults, repair
 from egoqa.cache.store import Store
-from egoqa.cache.transfer import (
-    Imported,
-    batched,
-    export_lines,
-    has_all_calls_of,
-    import_entries,
-    is_export,
-    read_export,
-)
+from egoqa.cache.transfer import Imported, export_lines, has_all_calls_of, import_entries, is_export, read_export
 from egoqa.errors import EgoqaError
 from egoqa.harness.core.files import AnyPath, replacing, user_path
 from egoqa.harness.core.watcher import Watcher
 from egoqa.harness.models.cached import entry
-from egoqa.harness.models.released.v0_1_faults import holds_fault
+from egoqa.harness.models.released import holds_fault
 from egoqa.harness.models.same_weights import add_imprints
-from egoqa.harness.models.stored_calls import STATUSES, StoredCall, Tally, stored_calls
+from egoqa.harness.report.holdings import STATUSES, StoredCall, Tally, stored_calls
 from egoqa.harness.runs.reading import read_run
 
 
@@ -39,7 +30,7 @@ def cache_info(cache: AnyPath | None = None, *, prices: AnyPath | None = None, w
 
     `frames_bytes` is what decoded video frames take. `prices` is a file of your own rates, as for `run`.
     """
-    database, tally, size = database_in(cache), _tally(prices), 0
+    database, tally, size = database_in(cache), Tally(prices), 0
     if cache or database.exists():  # the default cache is empty until the first run makes it
         with CacheReader(database) as reader:
             for stored, call in stored_calls(reader, watcher or Watcher()):
@@ -86,7 +77,7 @@ def cache_prune(
             return False
         return older_than is None or call.days_old(now) > older_than
 
-    tally, names, present = _tally(prices), [], set()
+    tally, names, present = Tally(prices), [], set()
     with CacheReader(database) as reader:
         for stored, call in stored_calls(reader, watcher):
             present.add(call.model)
@@ -103,9 +94,8 @@ def cache_prune(
     if not names or not ((confirm and confirm(found)) or yes):
         return found
     with Store(cache) as store:
-        if not store.writable:
-            raise CacheError(f"{store.folder}: the cache is read-only, so nothing can be removed")
-        for batch in tracked(batched(names), "Removing", len(names), watcher):
+        store.require_writable()
+        for batch in in_batches(names, "Removing", watcher):
             store.set_notes(dict.fromkeys(batch))
         IMPRINTS.put_all(store, dict.fromkeys(imprints))
     return found | {"removed": len(names)}
@@ -161,10 +151,6 @@ def cache_import(source: AnyPath, cache: AnyPath | None = None, *, watcher: Watc
         return import_entries(store, [one for one in entries if one.name not in notes], holds_fault, watcher)
 
 
-def _tally(prices: AnyPath | None) -> Tally:
-    return Tally(user_path(prices) if prices else None)
-
-
 def _as_set(given: str | Sequence[str]) -> set[str]:
     return {given} if isinstance(given, str) else set(given)
 
@@ -178,7 +164,7 @@ def _check_entry(name: str, value: Json) -> None:
         IDENTITIES.from_json(value)
 
 
-def _run_entries(folder: Path) -> list[Entry]:
+def _run_entries(folder: Path) -> list[CacheEntry]:
     run = read_run(folder)
     header = run.header
     if call := run.foreign_call():
@@ -190,4 +176,4 @@ def _run_entries(folder: Path) -> list[Entry]:
         if model.identity_note.startswith(IDENTITIES.kind):
             known = KnownModel(model.identity, marks if model.identity == header.identity else [])
             entries[model.identity_note] = IDENTITIES.to_json(known)
-    return [Entry.of(name, value) for name, value in entries.items()]
+    return [CacheEntry.of(name, value) for name, value in entries.items()]

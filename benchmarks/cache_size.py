@@ -15,8 +15,7 @@ from pathlib import Path
 
 from timing import EGOQA, timed
 
-from egoqa.cache.entries import CALL, Entry
-from egoqa.cache.keys import digest
+from egoqa.cache.keys import CALL, CacheEntry, digest
 from egoqa.cache.store import Store
 from egoqa.harness.core.chat import Response, Usage
 from egoqa.harness.models.cached import entry
@@ -27,9 +26,9 @@ COMMANDS = (["info"], ["verify"], ["export", "calls.jsonl"], ["prune", "--status
 def rows(count: int) -> Iterator[tuple[str, str]]:
     days = (f"2026-11-{day:02}T12:00:00+00:00" for day in range(1, 31))
     replies = (Response("The hands show it. " * 21, Usage(20_000, 0, 100), date=day) for day in days)
-    texts = [Entry.of("", entry("openai/gpt-4o-mini", reply.to_json())).text for reply in replies]
+    texts = [CacheEntry.of("", entry("openai/gpt-4o-mini", reply.to_json())).text for reply in replies]
     for number in range(count):
-        made = Entry(CALL + digest(number), texts[number % len(texts)])
+        made = CacheEntry(CALL + digest(number), texts[number % len(texts)])
         yield made.name, made.packed
 
 

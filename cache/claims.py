@@ -6,8 +6,10 @@ import uuid
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from filelock import BaseFileLock, FileLock, Timeout
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
 
 
 class Claim:
@@ -16,6 +18,7 @@ class Claim:
     def __init__(self, folder: Path, wanted: Iterable[str]) -> None:
         self._path = folder / f"claim-{uuid.uuid4().hex}.lock"
         self._lock, self._guard = shared_lock(self._path), guard(folder)
+        us = f"process {os.getpid()} on {platform.node()}"
         with self._guard:
             self.keys, self.holders = set(wanted), list[str]()  # ours, and who has the rest
             for holder, *keys in live_claims(folder):
@@ -24,7 +27,7 @@ class Claim:
                     self.holders.append(holder)
             try:
                 self._lock.acquire()
-                _listing(self._path).write_text("\n".join([_this_process(), *self.keys]), encoding="utf-8")
+                _listing(self._path).write_text("\n".join([us, *self.keys]), encoding="utf-8")
             except BaseException:
                 self.release()
                 raise
@@ -35,12 +38,14 @@ class Claim:
             _remove(self._path)
 
 
-def shared_lock(path: Path, timeout: float = -1) -> BaseFileLock:
+def shared_lock(path: Path, timeout: float = -1) -> "BaseFileLock":
     """One that the other users of a lab's cache can take too."""
+    from filelock import FileLock  # slow to import, and a cached run takes no lock
+
     return FileLock(path, timeout=timeout, mode=0o666, thread_local=False)
 
 
-def guard(folder: Path) -> BaseFileLock:
+def guard(folder: Path) -> "BaseFileLock":
     """Held while a claim is made or cleared away, and while the database is made or replaced."""
     return shared_lock(folder / "claims.lock")
 
@@ -50,17 +55,13 @@ def live_claims(folder: Path) -> list[list[str]]:
     return [held for lock in folder.glob("claim-*.lock") if (held := _held(lock))]
 
 
-def _this_process() -> str:
-    return f"process {os.getpid()} on {platform.node()}"
-
-
 def _held(lock: Path) -> list[str]:
     """The holder and its keys, or nothing if it has ended."""
     with suppress(PermissionError):  # another user's private files
         try:
             with shared_lock(lock, timeout=0):
                 pass
-        except Timeout:
+        except TimeoutError:
             return _listing(lock).read_text(encoding="utf-8").splitlines()
         _remove(lock)
     return []

@@ -11,8 +11,7 @@ import diskcache
 import platformdirs
 from diskcache.core import DBNAME, METADATA, MODE_RAW
 
-from egoqa.cache.entries import Entry
-from egoqa.cache.keys import FORMAT
+from egoqa.cache.keys import FORMAT, CacheEntry
 from egoqa.cache.progress import Tracker, tracked
 from egoqa.errors import EgoqaError
 
@@ -26,6 +25,7 @@ _SHORT_WAIT_SECONDS = 5  # for what can be computed again
 _AFTER_ANY_NAME = "\x7f"
 # diskcache would not find a row whose `raw` or `expire_time` is damaged, so such a row counts as having no value.
 _VALUE = "CASE WHEN raw = 1 AND expire_time IS NULL THEN value END"
+_BETWEEN = "FROM Cache INDEXED BY Cache_key_raw WHERE key > ? AND key < ? AND rowid <= ?"
 
 
 class CacheError(EgoqaError):
@@ -144,16 +144,16 @@ class CacheReader:
             raise
 
     def count(self, prefix: str = "") -> int:
-        if not self._has_entries:
-            return 0
-        query = "SELECT count(*) FROM Cache INDEXED BY Cache_key_raw WHERE key >= ? AND key < ? AND rowid <= ?"
-        return int(self._rows(query, prefix, prefix + _AFTER_ANY_NAME, self._last_row)[0][0])
+        bounds = prefix, prefix + _AFTER_ANY_NAME, self._last_row
+        return int(self._rows(f"SELECT count(*) {_BETWEEN}", *bounds)[0][0]) if self._has_entries else 0
 
-    def entries(self, prefix: str, title: str, progress: Tracker) -> Iterator[Entry]:
+    def entries(self, prefix: str, title: str, progress: Tracker) -> Iterator[CacheEntry]:
         """Those whose names begin with `prefix`, in the order of their names. Raises at one that is damaged."""
-        for rows in tracked(self._by_name(prefix), title, self.count(prefix), progress):
+        query = f"SELECT key, {_VALUE} {_BETWEEN} ORDER BY key"
+        batches = self._batches(query, prefix, prefix + _AFTER_ANY_NAME, self._last_row)
+        for rows in tracked(batches, title, self.count(prefix), progress):
             for name, packed in rows:
-                if not (entry := Entry.unpacked(name, packed)):
+                if not (entry := CacheEntry.unpacked(name, packed)):
                     raise Damaged(self.database, f"entry {name} is damaged")
                 yield entry
 
@@ -161,9 +161,10 @@ class CacheReader:
         """Every fault in the entries and in the database around them. Raises `Damaged` if it cannot read on."""
         if not self._has_entries:
             yield f"{self.database}: the cache is damaged (it has no table of entries)"
-        for rows in tracked(self._by_row(), "Checking entries", self.count(), progress):
+        batches = self._batches(f"SELECT rowid, key, {_VALUE} FROM Cache WHERE rowid > ? ORDER BY rowid", 0)
+        for rows in tracked(batches, "Checking entries", self.count(), progress):
             for _, name, packed in rows:
-                if not Entry.unpacked(name, packed):
+                if not CacheEntry.unpacked(name, packed):
                     yield f"{self.database}: entry {name} is damaged"
         messages = (message for (message,) in self._rows("PRAGMA integrity_check") if message != "ok")
         yield from (f"{self.database}: {' '.join(message.splitlines()[:2])}" for message in messages)
@@ -182,25 +183,12 @@ class CacheReader:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _by_name(self, prefix: str) -> Iterator[list[Any]]:
-        query = (
-            f"SELECT key, {_VALUE} FROM Cache INDEXED BY Cache_key_raw "
-            f"WHERE key > ? AND key < ? AND rowid <= ? ORDER BY key LIMIT {_ROWS_AT_ONCE}"
-        )
-        after = prefix
-        while self._has_entries and (rows := self._rows(query, after, prefix + _AFTER_ANY_NAME, self._last_row)):
+    def _batches(self, query: str, after: str | int, *values: object) -> Iterator[list[Any]]:
+        """The query gives the rows whose first column is past `after`, in that column's order."""
+        while self._has_entries and (rows := self._rows(f"{query} LIMIT {_ROWS_AT_ONCE}", after, *values)):
             yield rows
             if rows[-1][0] <= after:
-                raise Damaged(self.database, "the cache is damaged (its index is out of order)")
-            after = rows[-1][0]
-
-    def _by_row(self) -> Iterator[list[Any]]:
-        query = f"SELECT rowid, key, {_VALUE} FROM Cache WHERE rowid > ? ORDER BY rowid LIMIT {_ROWS_AT_ONCE}"
-        after = 0
-        while self._has_entries and (rows := self._rows(query, after)):
-            yield rows
-            if rows[-1][0] <= after:
-                raise Damaged(self.database, "the cache is damaged (its rows are out of order)")
+                raise Damaged(self.database, "the cache is damaged (its entries are out of order)")
             after = rows[-1][0]
 
     def _refuse_foreign_settings(self) -> None:
@@ -212,7 +200,7 @@ class CacheReader:
 
     def _refuse_newer_format(self) -> None:
         for (packed,) in self._rows("SELECT value FROM Cache WHERE key = 'format'") if self._has_entries else []:
-            if not (entry := Entry.unpacked("format", packed)):
+            if not (entry := CacheEntry.unpacked("format", packed)):
                 raise Damaged(self.database, "entry format is damaged")
             if (version := entry.value["version"]) > FORMAT:
                 raise CacheError(

@@ -1,10 +1,13 @@
 """Progress of long work."""
 
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from contextlib import contextmanager
 from typing import Protocol, TypeVar
 
+T = TypeVar("T")
 Batch = TypeVar("Batch", bound=Sized)
+
+_AT_ONCE = 5000  # in one commit, so that runs which share the cache never wait long
 
 
 class Tracker(Protocol):
@@ -31,3 +34,8 @@ def tracked(batches: Iterable[Batch], title: str, total: int, progress: Tracker)
         for batch in batches:
             yield batch
             progress.advance(len(batch))
+
+
+def in_batches(items: Sequence[T], title: str, progress: Tracker) -> Iterator[Sequence[T]]:
+    batches = (items[start : start + _AT_ONCE] for start in range(0, len(items), _AT_ONCE))
+    return tracked(batches, title, len(items), progress)

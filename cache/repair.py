@@ -11,12 +11,12 @@ from itertools import count
 from pathlib import Path
 from typing import BinaryIO
 
+from egoqa.cache.claims import guard, live_claims
 from egoqa.cache.database import KEY_COLUMN, VALUE_COLUMN, CacheError, CacheReader, Damaged, explained_errors
-from egoqa.cache.entries import CALL, Entry
-from egoqa.cache.progress import Tracker, tracked
+from egoqa.cache.keys import CALL, CacheEntry
+from egoqa.cache.progress import Tracker, in_batches
 from egoqa.cache.store import Store
 
-_PAGES_AT_ONCE = 2000
 _MAGIC = b"SQLite format 3\0"
 _USUAL_PAGE_BYTES = 4096
 _PAGE_BYTES = {1: 65536} | {1 << bits: 1 << bits for bits in range(9, 16)}  # by the number in the header
@@ -43,8 +43,6 @@ def faults(database: Path, progress: Tracker) -> list[str]:
 
 def repair(database: Path, progress: Tracker) -> Repaired | None:
     """None if the cache is sound. The old database stays in its place until the new one is complete."""
-    from egoqa.cache.claims import guard, live_claims
-
     if not faults(database, progress):
         return None
     folder = database.parent
@@ -64,19 +62,17 @@ def repair(database: Path, progress: Tracker) -> Repaired | None:
     return Repaired(calls, kept)
 
 
-def _intact(database: Path, progress: Tracker) -> Iterator[list[Entry]]:
+def _intact(database: Path, progress: Tracker) -> Iterator[list[CacheEntry]]:
     with open(database, "rb") as file:
         pages = _Pages(file)
-        numbers = range(1, pages.count + 1)
-        batches = (numbers[start : start + _PAGES_AT_ONCE] for start in range(0, pages.count, _PAGES_AT_ONCE))
-        for batch in tracked(batches, "Searching pages", pages.count, progress):
+        for batch in in_batches(range(1, pages.count + 1), "Searching pages", progress):
             yield [entry for number in batch for row in pages.rows(number) if (entry := _entry(row))]
 
 
-def _entry(row: list[bytes]) -> Entry | None:
+def _entry(row: list[bytes]) -> CacheEntry | None:
     if len(row) <= VALUE_COLUMN:
         return None
-    return Entry.unpacked(row[KEY_COLUMN].decode(errors="replace"), row[VALUE_COLUMN].decode(errors="replace"))
+    return CacheEntry.unpacked(row[KEY_COLUMN].decode(errors="replace"), row[VALUE_COLUMN].decode(errors="replace"))
 
 
 class _Pages:

@@ -5,8 +5,9 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
+from egoqa.cache.claims import Claim, guard
 from egoqa.cache.database import (
     CacheError,
     CacheReader,
@@ -16,12 +17,8 @@ from egoqa.cache.database import (
     is_started,
     open_diskcache,
 )
-from egoqa.cache.entries import CALL, Entry
 from egoqa.cache.frames import FrameStore
-from egoqa.cache.keys import FORMAT, Json
-
-if TYPE_CHECKING:
-    from egoqa.cache.claims import Claim
+from egoqa.cache.keys import CALL, FORMAT, CacheEntry, Json
 
 Faulty = Callable[[Json], bool]
 """Whether a stored call holds a server's fault instead of a reply, so that a reply may take its place."""
@@ -41,12 +38,10 @@ class Store:
             self._inode = self.database.stat().st_ino if self.writable else None
         self.frames = FrameStore(self.folder)
         if self.note("format") is None:
-            self.add_entries([Entry.of("format", {"version": FORMAT})])
+            self.add_entries([CacheEntry.of("format", {"version": FORMAT})])
 
     def _open(self) -> Any:
         if not is_started(self.database):
-            from egoqa.cache.claims import guard
-
             # Under the lock, an empty file is one that was cut, and not one that another process has just begun.
             with guard(self.folder):
                 if not self.database.exists():
@@ -67,10 +62,10 @@ class Store:
 
     def add(self, calls: Mapping[str, Json], faulty: Faulty | None = None) -> dict[str, Json]:
         """Store calls in one commit. Returns, for every key, the call that stands."""
-        earlier = self.add_entries([Entry.of(CALL + key, call) for key, call in calls.items()], faulty)
+        earlier = self.add_entries([CacheEntry.of(CALL + key, call) for key, call in calls.items()], faulty)
         return {key: earlier[CALL + key].value if CALL + key in earlier else call for key, call in calls.items()}
 
-    def add_entries(self, entries: Sequence[Entry], faulty: Faulty | None = None) -> dict[str, Entry]:
+    def add_entries(self, entries: Sequence[CacheEntry], faulty: Faulty | None = None) -> dict[str, CacheEntry]:
         """Store what is new, in one commit. Returns the entries that were there before, and stay."""
         rows = [(entry.name, entry.packed) for entry in entries]  # before the lock, to give other processes a turn
         earlier = {}
@@ -98,13 +93,11 @@ class Store:
                 if value is None:
                     self._cache.delete(name)
                 else:
-                    self._cache.set(name, Entry.of(name, value).packed)
+                    self._cache.set(name, CacheEntry.of(name, value).packed)
 
     @contextmanager
-    def claim(self, keys: Iterable[str]) -> Iterator["Claim"]:
+    def claim(self, keys: Iterable[str]) -> Iterator[Claim]:
         """Of these calls, those that no other process has claimed. Until the block ends, no other will begin them."""
-        from egoqa.cache.claims import Claim
-
         with explained_errors(self.database):
             claim = Claim(self.folder, keys)
         try:
@@ -115,7 +108,7 @@ class Store:
 
     def require_writable(self) -> None:
         if not self.writable:
-            raise CacheError(f"{self.folder}: the cache is read-only, so new calls would be lost; use another --cache")
+            raise CacheError(f"{self.folder}: the cache is read-only, so no call can be stored or removed there")
         if not self.database.exists() or self.database.stat().st_ino != self._inode:
             raise CacheError(f"{self.folder}: the cache was moved or repaired meanwhile; run the command again")
 
@@ -130,11 +123,11 @@ class Store:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _entry(self, name: str) -> Entry | None:
+    def _entry(self, name: str) -> CacheEntry | None:
         with explained_errors(self.database):
             packed = self._cache.get(name, retry=True)
         if packed is None:
             return None
-        if entry := Entry.unpacked(name, packed):
+        if entry := CacheEntry.unpacked(name, packed):
             return entry
         raise Damaged(self.database, f"entry {name} is damaged")

@@ -3,23 +3,17 @@
 import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
-from typing import TypeVar
 
 from egoqa.cache.database import CacheError, CacheReader
-from egoqa.cache.entries import CALL, Entry
-from egoqa.cache.keys import FORMAT, Json, canonical
+from egoqa.cache.keys import CALL, FORMAT, CacheEntry, Json, canonical
 from egoqa.cache.notes import IDENTITIES, IMPRINTS, KnownModel
-from egoqa.cache.progress import Tracker, tracked
+from egoqa.cache.progress import Tracker, in_batches
 from egoqa.cache.store import Faulty, Store
-
-T = TypeVar("T")
 
 _EXPORTED = (CALL, IDENTITIES.kind, IMPRINTS.kind)
 _HEADER_BYTES = 1000
 _LINE_BYTES = 10**9  # SQLite holds no longer value
-_ENTRIES_AT_ONCE = 5000  # in one commit, so that runs which share the cache never wait long
 _REPLY = ("text", "finish", "values", "embeddings", "times")  # the other fields say how the reply came about
 
 
@@ -63,9 +57,9 @@ def _call_names(export: Path) -> Iterator[bytes]:
         yield from (line.partition(b'",')[0] for line in file if line.startswith(start) and line.endswith(b"\n"))
 
 
-def read_export(path: Path, check: Callable[[str, Json], object], progress: Tracker) -> list[Entry]:
+def read_export(path: Path, check: Callable[[str, Json], object], progress: Tracker) -> list[CacheEntry]:
     """All the entries, or an error: a damaged file is not imported in part. `check` raises for a malformed value."""
-    entries: dict[str, Entry] = {}
+    entries: dict[str, CacheEntry] = {}
     number = 1
     try:
         with open(path, encoding="utf-8-sig") as file:
@@ -78,7 +72,7 @@ def read_export(path: Path, check: Callable[[str, Json], object], progress: Trac
                 if not line.strip():
                     continue
                 row = json.loads(line)
-                entry = Entry.of(row["name"], row["value"])
+                entry = CacheEntry.of(row["name"], row["value"])
                 if not entry.name.startswith(_EXPORTED) or row["seal"] != entry.seal or entry.name in entries:
                     raise CacheError(f"{path}, line {number}: the entry was edited or damaged")
                 check(entry.name, row["value"])
@@ -95,10 +89,10 @@ def read_export(path: Path, check: Callable[[str, Json], object], progress: Trac
     return list(entries.values())
 
 
-def import_entries(store: Store, entries: Sequence[Entry], faulty: Faulty, progress: Tracker) -> Imported:
+def import_entries(store: Store, entries: Sequence[CacheEntry], faulty: Faulty, progress: Tracker) -> Imported:
     """Takes calls and identities."""
     added, present, conflicts, other_weights = 0, 0, [], 0
-    for batch in tracked(batched(entries), "Importing", len(entries), progress):
+    for batch in in_batches(entries, "Importing", progress):
         earlier = store.add_entries(batch, faulty)
         for entry in batch:
             stored = earlier.get(entry.name)
@@ -113,14 +107,7 @@ def import_entries(store: Store, entries: Sequence[Entry], faulty: Faulty, progr
     return Imported(added, present, conflicts, other_weights)
 
 
-def batched(items: Sequence[T]) -> Iterator[list[T]]:
-    """As many at a time as one commit should take."""
-    remaining = iter(items)
-    while batch := list(islice(remaining, _ENTRIES_AT_ONCE)):
-        yield batch
-
-
-def _merge_identity(store: Store, stored: Entry, imported: Entry) -> bool:
+def _merge_identity(store: Store, stored: CacheEntry, imported: CacheEntry) -> bool:
     """False if their weights differ. A run folder knows only its own share of what a model was trained on."""
     ours, theirs = IDENTITIES.from_json(stored.value), IDENTITIES.from_json(imported.value)
     if ours.identity != theirs.identity:
@@ -129,5 +116,5 @@ def _merge_identity(store: Store, stored: Entry, imported: Entry) -> bool:
     return True
 
 
-def _reply(call: Entry) -> list[object]:
+def _reply(call: CacheEntry) -> list[object]:
     return [call.value["response"].get(name) for name in _REPLY]

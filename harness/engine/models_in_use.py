@@ -16,7 +16,7 @@ from egoqa.harness.core.watcher import Watcher
 from egoqa.harness.models.base import Provider
 from egoqa.harness.models.cached import CachedModel, identity_note
 from egoqa.harness.models.ledger import Lookup
-from egoqa.harness.models.released.v0_1_faults import is_fault, stored_reply
+from egoqa.harness.models.released import is_fault, stored_reply
 from egoqa.harness.models.resolver import has_server, require_one_api, resolve
 from egoqa.harness.models.spec import ModelSpec
 from egoqa.harness.money.prices import PriceBook

@@ -18,7 +18,7 @@ from egoqa.harness.core.plugins import mistake
 from egoqa.harness.core.plural import counted
 from egoqa.harness.core.settings import Settings
 from egoqa.harness.models.base import Backend, Context, Failure, Job, Provider, Result
-from egoqa.harness.models.released.v0_1_faults import holds_fault, stored_reply
+from egoqa.harness.models.released import holds_fault, stored_reply
 from egoqa.harness.models.same_weights import WeightsCheck
 from egoqa.harness.models.spec import ModelSpec
 from egoqa.harness.money.prices import PriceBook

@@ -6,8 +6,7 @@ import re
 
 from msgspec import convert
 
-from egoqa.cache.entries import Entry
-from egoqa.cache.keys import Json, digest
+from egoqa.cache.keys import CacheEntry, Json, digest
 from egoqa.harness.core.chat import Decoding, Message, Phase, Request, Response
 from egoqa.harness.runs.record import Call, Dialogue
 
@@ -59,7 +58,7 @@ class CallWriter:
         about = {"model": call.model, "phase": call.phase, "domain": call.domain, "label": call.label}
         request = {"prompt": after, "shared": call.request.shared, "decoding": call.request.decoding.to_json()}
         body = about | request | {"response": call.response.to_json()}
-        return "".join(fresh), line({"key": call.key, **body, "seal": Entry.of(call.key, body).seal})
+        return "".join(fresh), line({"key": call.key, **body, "seal": CacheEntry.of(call.key, body).seal})
 
 
 class CallReader:
@@ -75,7 +74,7 @@ class CallReader:
 
     def call(self, row: Json) -> Call:
         key, stamp = row.pop("key"), row.pop("seal")
-        if stamp != Entry.of(key, row).seal:
+        if stamp != CacheEntry.of(key, row).seal:
             raise ValueError(f"the call for {row['label']} was edited")
         messages, name = [], row["prompt"]
         while name is not None:

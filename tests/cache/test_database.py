@@ -8,8 +8,7 @@ import diskcache
 
 from egoqa import api
 from egoqa.cache import database
-from egoqa.cache.entries import Entry
-from egoqa.cache.keys import canonical, digest
+from egoqa.cache.keys import CacheEntry, canonical, digest
 from kit.caches import Stages, filled, sql
 
 
@@ -43,9 +42,9 @@ def test_every_way_to_a_pickle_or_a_file_is_overridden():
 def test_a_packed_entry_is_the_canonical_json_of_its_seal_and_value():
     name, value = 'call:"é', {"text": "a\ud83d\n", "numbers": [1, 1.0]}
     packed = canonical({"seal": digest([name, value])[:32], "value": value})
-    assert Entry.of(name, value).packed == packed
-    assert Entry.unpacked(name, packed).value == value
-    assert Entry.unpacked("call:other", packed) is None
+    assert CacheEntry.of(name, value).packed == packed
+    assert CacheEntry.unpacked(name, packed).value == value
+    assert CacheEntry.unpacked("call:other", packed) is None
 
 
 def test_the_work_on_a_whole_cache_grows_in_step_with_it(tmp_path, monkeypatch):

@@ -157,7 +157,7 @@ def test_a_fault_that_the_first_release_stored_is_asked_again_once(run, options,
 def test_a_saved_run_with_a_stored_fault_replays_and_is_mended_by_running_it_again(run, server, monkeypatch):
     empty = {"choices": [{"message": {"content": ""}, "finish_reason": "stop"}], "usage": {"prompt_tokens": 9}}
     with monkeypatch.context() as first_release:
-        first_release.setattr("egoqa.harness.models.openai.wire.answered", lambda response: response)
+        first_release.setattr("egoqa.harness.models.openai.backend.answered", lambda response: response)
         server.inject(Reply(empty))
         assert sum(record.prediction is None for record in run(out="old").records) == 1
     assert api.replay("old").ok

@@ -3,31 +3,27 @@
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import partial
 
 from google import genai
 from google.genai import types
 
 from egoqa.harness.core.chat import Usage
 from egoqa.harness.models.base import Job
-from egoqa.harness.models.gemini.client import faults, within
-from egoqa.harness.models.gemini.provider import Gemini
-from egoqa.harness.models.gemini.wire import Writer
-from egoqa.harness.models.hosted.batch.service import BatchCaches
+from egoqa.harness.models.gemini import wire
+from egoqa.harness.models.hosted.backend import HostedBackend
 from egoqa.harness.models.hosted.faults import Fault, Kind, malformed
-from egoqa.harness.models.hosted.meter import Demand, Meter
+from egoqa.harness.models.hosted.meter import Demand
 from egoqa.harness.models.hosted.request_size import RequestSize
-from egoqa.harness.models.hosted.retry import Cancelled, Retrier
-from egoqa.harness.models.hosted.sharing import BATCH_HOURS, Cut, Round, Share
-from egoqa.harness.models.hosted.tickets import BatchCache, Lease
+from egoqa.harness.models.hosted.retry import Cancelled
+from egoqa.harness.models.hosted.sharing import Cut, Round, Share
+from egoqa.harness.models.hosted.tickets import Lease
 from egoqa.harness.money.spending import Unaffordable
 
 _QUICK = 10.0  # seconds for a renewal or deletion, which Ctrl-C waits for
 LIFETIME = 300.0  # all that a killed run can leave to pay
-_BATCH_LIFETIME = BATCH_HOURS * 3600
 _TICK = 0.1
 _MOST_SETBACKS = 3  # failed creations, or caches that were gone or refused before their first use
 _CLOSING = 5.0
@@ -36,9 +32,8 @@ _CLOSING = 5.0
 class Leases:
     """Makes, renews and deletes context caches, with every second of storage paid in advance."""
 
-    def __init__(self, client: genai.Client, provider: Gemini, writer: Writer, meter: Meter, retrier: Retrier) -> None:
-        self._client, self._provider, self._writer = client, provider, writer
-        self._meter, self._retrier = meter, retrier
+    def __init__(self, client: genai.Client, backend: HostedBackend) -> None:
+        self._client, self._backend, self._meter = client, backend, backend.meter
 
     def worst(self, size: RequestSize, seconds: float) -> float:
         return self._meter.worst(Demand(size)) + self._most_storage(size, seconds)
@@ -48,13 +43,13 @@ class Leases:
         assert share.context
         size = share.context.size
         with self._meter.hold(job, Demand(size), self._most_storage(size, seconds) + spare):
-            system, turns = self._writer.prefix(job, share)
+            system, turns = wire.prefix(self._backend.encoder, job, share)
             config = types.CreateCachedContentConfig(
                 contents=list(turns) or None, system_instruction=system, ttl=f"{seconds:.0f}s", display_name="egoqa"
             )
-            self._retrier.wait_turn()
-            with faults():
-                cache = self._client.caches.create(model=self._provider.spec.name, config=config)
+            self._backend.retrier.wait_turn()
+            with wire.faults():
+                cache = self._client.caches.create(model=self._backend.spec.name, config=config)
                 granted, now = _granted(cache, seconds), time.time()
             if not cache.name:
                 raise malformed("the cache has no name")
@@ -71,9 +66,9 @@ class Leases:
         now = time.time()
         if not self._enter(replace(self.entered(lease), end=now + seconds), optional=True):
             return lease
-        config = types.UpdateCachedContentConfig(ttl=f"{seconds:.0f}s", http_options=within(_QUICK))
+        config = types.UpdateCachedContentConfig(ttl=f"{seconds:.0f}s", http_options=wire.within(_QUICK))
         try:
-            with faults():
+            with wire.faults():
                 granted = _granted(self._client.caches.update(name=lease.name, config=config), seconds)
         except Fault as fault:
             return self._deleted(lease) if fault.kind is Kind.CACHE_GONE else self.entered(lease)
@@ -83,8 +78,8 @@ class Leases:
         """One that cannot be deleted is billed until it expires."""
         for _ in range(0 if lease.closed else 2):
             try:
-                with faults():
-                    config = types.DeleteCachedContentConfig(http_options=within(_QUICK))
+                with wire.faults():
+                    config = types.DeleteCachedContentConfig(http_options=wire.within(_QUICK))
                     self._client.caches.delete(name=lease.name, config=config)
                 return self._deleted(lease)
             except Fault as fault:
@@ -128,7 +123,7 @@ def _granted(cache: types.CachedContent, asked: float) -> float:
 
 
 @dataclass
-class _Prefix:
+class _CachedPrefix:
     cut: Cut
     left: int = 0  # calls of this round that have not ended
     lasting: bool = False  # the next round may use it
@@ -147,7 +142,7 @@ class ContextCaches:
     def __init__(self, leases: Leases, without: Callable[[object], None]) -> None:
         """`without` is told why a prefix goes without a cache."""
         self._leases, self._without = leases, without
-        self._prefixes: dict[Cut, _Prefix] = {}
+        self._prefixes: dict[Cut, _CachedPrefix] = {}
         self._closed = threading.Event()
         self._keeper: threading.Thread | None = None
         self._refusals = 0  # caches in a row behind which the service took no request
@@ -157,7 +152,7 @@ class ContextCaches:
         """Keep the caches of the last round that this one uses, and delete the others."""
         readers = Counter(share.context for share in plan.shares.values() if share.context)
         self._release_for_good([prefix for cut, prefix in self._prefixes.items() if cut not in readers])
-        self._prefixes = {cut: self._prefixes.get(cut) or _Prefix(cut) for cut in readers}
+        self._prefixes = {cut: self._prefixes.get(cut) or _CachedPrefix(cut) for cut in readers}
         for cut, prefix in self._prefixes.items():
             prefix.left, prefix.lasting = readers[cut], plan.lasting
         if self._prefixes and not self._keeper:
@@ -206,7 +201,7 @@ class ContextCaches:
         self._closed.set()
         self.begin(Round())
 
-    def _release_for_good(self, prefixes: list[_Prefix]) -> None:
+    def _release_for_good(self, prefixes: list[_CachedPrefix]) -> None:
         deadline = time.monotonic() + _CLOSING
         for prefix in prefixes:
             prefix.released = True
@@ -219,7 +214,7 @@ class ContextCaches:
                 finally:
                     prefix.lock.release()
 
-    def _name(self, prefix: _Prefix, job: Job, share: Share, spare: float) -> str | None:
+    def _name(self, prefix: _CachedPrefix, job: Job, share: Share, spare: float) -> str | None:
         with prefix.lock:
             if prefix.released:
                 raise Cancelled
@@ -230,7 +225,7 @@ class ContextCaches:
                 self._make(prefix, job, share, spare)
             return prefix.lease.name if prefix.lease else None
 
-    def _make(self, prefix: _Prefix, job: Job, share: Share, spare: float) -> None:
+    def _make(self, prefix: _CachedPrefix, job: Job, share: Share, spare: float) -> None:
         try:
             prefix.lease = self._leases.make(job, share, LIFETIME, spare)
         except Unaffordable:
@@ -252,7 +247,7 @@ class ContextCaches:
             self._release(prefix)
             raise Cancelled
 
-    def _lost(self, prefix: _Prefix, name: str) -> None:
+    def _lost(self, prefix: _CachedPrefix, name: str) -> None:
         with prefix.lock:
             if prefix.lease and prefix.lease.name == name:
                 prefix.setbacks += not prefix.used
@@ -260,7 +255,7 @@ class ContextCaches:
                 if prefix.setbacks >= _MOST_SETBACKS:
                     self._without("the service keeps losing it")
 
-    def _release(self, prefix: _Prefix) -> None:
+    def _release(self, prefix: _CachedPrefix) -> None:
         if prefix.lease:
             self._leases.close(prefix.lease)
             prefix.lease = None
@@ -273,35 +268,3 @@ class ContextCaches:
                         if prefix.lease is lease:
                             prefix.renew_after = time.time() + lease.seconds / 10
                             prefix.lease = self._leases.renew(lease, LIFETIME)
-
-
-class GeminiBatchCaches(BatchCaches):
-    """They outlive the process with their job, and are renewed only while one waits for it."""
-
-    def __init__(self, leases: Leases, retrier: Retrier, without: Callable[[object], None]) -> None:
-        self._leases, self._retrier, self._without = leases, retrier, without
-
-    def worst(self, share: Share) -> float | None:
-        return self._leases.worst(share.context.size, _BATCH_LIFETIME) if share.context else None
-
-    def make(self, group: Sequence[Job], share: Share) -> BatchCache | None:
-        if not share.context:
-            return None
-        try:
-            lease = self._retrier.call(partial(self._leases.make, group[0], share, _BATCH_LIFETIME))
-        except Unaffordable:
-            return None
-        except Fault as fault:
-            if fault.kind is Kind.UNREACHABLE:
-                raise
-            self._without(fault)
-            return None
-        return BatchCache(lease.name, [job.key for job in group], lease, lease.start + share.hours * 3600)
-
-    def tend(self, cache: BatchCache) -> BatchCache:
-        if not cache.lease.due or cache.latest - cache.lease.end < 60:
-            return cache
-        return replace(cache, lease=self._leases.renew(cache.lease, min(_BATCH_LIFETIME, cache.latest - time.time())))
-
-    def end(self, cache: BatchCache) -> BatchCache:
-        return replace(cache, lease=self._leases.close(cache.lease))

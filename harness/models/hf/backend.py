@@ -18,7 +18,7 @@ from egoqa.harness.models.hf.plain import Plain
 from egoqa.harness.models.hf.prefix_groups import by_prefix
 from egoqa.harness.models.hf.replies import Answers, Chooser, LocalRequest
 from egoqa.harness.models.hf.spec import LocalSpec
-from egoqa.harness.models.released.v0_1_prompts import CAREFUL_PROMPTS
+from egoqa.harness.models.released import CAREFUL_PROMPTS
 
 _AHEAD = 8
 

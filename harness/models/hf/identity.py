@@ -12,7 +12,7 @@ from egoqa.harness.core.files import decode, read_bytes, read_table, user_path
 from egoqa.harness.models.cached import TRAINING_FILE
 from egoqa.harness.models.hf.chat_form import ChatForm, examine, renderer
 from egoqa.harness.models.hf.families import family
-from egoqa.harness.models.released.v0_1_prompts import CAREFUL_PROMPTS
+from egoqa.harness.models.released import CAREFUL_PROMPTS
 
 _CHAT_FORMS = Notes(NoteKind.CHAT_FORM, ChatForm)
 _WEIGHTS = re.compile(r".+\.safetensors|(pytorch|adapter)_model.*\.bin")

@@ -15,7 +15,7 @@ from egoqa.harness.models.hf.estimates import LIBRARIES, Estimates, estimates_fo
 from egoqa.harness.models.hf.families import MAX_PIXELS, MAX_TOKENS, Architecture
 from egoqa.harness.models.hf.identity import other_base
 from egoqa.harness.models.hf.spec import LocalSpec
-from egoqa.harness.models.released.v0_1_prompts import CAREFUL_PROMPTS, EarlierReplies
+from egoqa.harness.models.released import CAREFUL_PROMPTS, EarlierReplies
 from egoqa.harness.models.spec import ModelSpec
 from egoqa.harness.money.prices import PriceBook
 

@@ -55,7 +55,7 @@ class HostedBackend(Backend):
         raise Fault(Kind.REFUSED, "this service takes no uploads")
 
     def complete(self, jobs: Sequence[Job]) -> Generator[list[Result], None, None]:
-        self.retrier.renew()
+        self.retrier.stop.clear()
         try:
             if self.context.spending.firm:
                 self.meter.price()

@@ -48,10 +48,6 @@ class Fault(Exception):
         self.usage = usage if usage and usage.reported else None  # what the server says it billed
 
     @property
-    def maybe_billed(self) -> bool:
-        return self.kind in (Kind.LOST, Kind.TIMEOUT, Kind.NO_ANSWER)
-
-    @property
     def invalid(self) -> bool:
         """The server has found fault with the request's content or form."""
         return self.status == 400 and self.kind is not Kind.CACHE_GONE

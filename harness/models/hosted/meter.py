@@ -13,7 +13,7 @@ from egoqa.errors import EgoqaError
 from egoqa.harness.core.chat import Response, Sharing, Usage
 from egoqa.harness.core.plural import counted
 from egoqa.harness.models.base import Context, Job
-from egoqa.harness.models.hosted.faults import Fault
+from egoqa.harness.models.hosted.faults import Fault, Kind
 from egoqa.harness.models.hosted.provider import Hosted
 from egoqa.harness.models.hosted.request_size import RequestSize
 from egoqa.harness.models.hosted.sharing import Cut, Share
@@ -147,7 +147,7 @@ class Meter:
             except Fault as fault:
                 if fault.usage:
                     self.bill(job, demand, Response("", fault.usage), answered=False)
-                elif fault.maybe_billed:
+                elif fault.kind in (Kind.LOST, Kind.TIMEOUT, Kind.NO_ANSWER):  # it may have been billed
                     self.spending.add(
                         Charge(self._model, job.key, worst if self.spending.firm else self._guess(demand))
                     )

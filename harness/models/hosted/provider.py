@@ -21,7 +21,7 @@ from egoqa.harness.models.base import Backend, Context, Job, Provider
 from egoqa.harness.models.cached import identity_note
 from egoqa.harness.models.hosted import lifecycle, listing, sharing
 from egoqa.harness.models.hosted.faults import NEED_LOGPROBS
-from egoqa.harness.models.hosted.request_size import FrameRules, RequestSize, RequestSizer, SizeLimits
+from egoqa.harness.models.hosted.request_size import FrameRules, RequestSize, RequestSizer, check_sizes
 from egoqa.harness.models.hosted.secrets import Endpoint, key_from
 from egoqa.harness.models.hosted.spec import HostedSpec
 from egoqa.harness.models.hosted.tickets import Tickets
@@ -195,7 +195,7 @@ class Hosted(Provider):
         return self.facts.takes_temperature
 
     def check_sizes(self, jobs: Sequence[Job]) -> None:
-        SizeLimits(str(self.spec), self.facts, self.sizer, self.output_limit).check(jobs)
+        check_sizes(jobs, str(self.spec), self.sizer, self.output_limit)
 
     def estimate(self, jobs: Sequence[Job], prices: PriceBook) -> list[Usage]:
         self._estimator = self._estimator or self.planner(prices)

@@ -89,7 +89,7 @@ class RequestSizer:
 
     def __init__(self, facts: ModelFacts, max_pixels: int | None = None) -> None:
         """With `max_pixels`, as if the run had that option."""
-        self._facts, self._max_pixels = facts, max_pixels
+        self.facts, self._max_pixels = facts, max_pixels
         self._known: dict[tuple[str, str | None], RequestSize] = {}
 
     def weigh(self, messages: Iterable[Message], decoding: Decoding) -> RequestSize:
@@ -97,7 +97,7 @@ class RequestSizer:
         for message in messages:
             key = (message.digest, decoding.media_resolution)
             if key not in self._known:
-                rules = FrameRules(self._facts, decoding.media_resolution)
+                rules = FrameRules(self.facts, decoding.media_resolution)
                 parts = (self._part(part, rules) for part in message.parts)
                 self._known[key] = sum(parts, RequestSize(_MESSAGE_TOKENS, bytes=64))
             total += self._known[key]
@@ -146,44 +146,35 @@ def _file_bytes(path: str) -> int:
         raise EgoqaError(f"{path}: {error.strerror}") from None
 
 
-@dataclass(frozen=True)
-class SizeLimits:
+def check_sizes(jobs: Sequence[Job], model: str, sizer: RequestSizer, output_limit: Callable[[Decoding], int]) -> None:
     """Refuses requests that a model cannot take, and names an option that makes them fit."""
+    facts = sizer.facts
 
-    model: str
-    facts: ModelFacts
-    sizer: RequestSizer
-    output_limit: Callable[[Decoding], int]
-
-    def check(self, jobs: Sequence[Job]) -> None:
-        if not (self.facts.context or self.facts.images or self.facts.request_bytes):
-            return
-        if not (over := [job for job in jobs if self._excess(job.request, self.sizer)]):
-            return
-        largest = max(over, key=lambda job: self.sizer.weigh(job.request.messages, job.request.decoding).tokens)
-        others = f" and {counted(len(over) - 1, 'other call')}" if len(over) > 1 else ""
-        excess = self._excess(largest.request, self.sizer)
-        raise EgoqaError(f"{largest.label}{others}: too large for {self.model}: {excess}. {self._advice(over)}")
-
-    def _excess(self, request: Request, sizer: RequestSizer) -> str | None:
-        facts, size = self.facts, sizer.weigh(request.messages, request.decoding)
+    def excess(job: Job, sizer: RequestSizer) -> str | None:
+        size = sizer.weigh(job.request.messages, job.request.decoding)
         if facts.images and size.images > facts.images:
             return f"{size.images:,} frames, where {facts.images:,} fit"
         tokens = size.text_tokens + round(size.image_tokens / facts.image_surcharge)
-        tokens += self.output_limit(request.decoding) if facts.output_in_context else 0
+        tokens += output_limit(job.request.decoding) if facts.output_in_context else 0
         if facts.context and tokens > facts.context:
             return f"about {tokens:,} tokens with {size.images} frames, where {facts.context:,} fit"
         if facts.request_bytes and not facts.uploads and size.bytes > facts.request_bytes:
             return f"about {size.bytes / 1e6:.0f} MB, where {facts.request_bytes / 1e6:.0f} MB fit"
         return None
 
-    def _advice(self, over: Sequence[Job]) -> str:
-        def too_many(max_pixels: int) -> bool:
-            sizer = RequestSizer(self.facts, max_pixels)
-            return any(self._excess(job.request, sizer) for job in over)
+    def too_many(max_pixels: int) -> bool:
+        smaller = RequestSizer(facts, max_pixels)
+        return any(excess(job, smaller) for job in over)
 
-        fewer = "lower --max-frames or --support-frames"
-        if fitting := bisect_left(range(_STEP, limits.IMAGE_PIXELS, _STEP), True, key=too_many):
-            return f"With --max-pixels {fitting * _STEP} every call fits; or {fewer}"
-        by_tokens = self.facts.frame_tokens and not self.facts.images
-        return f"Smaller frames would not help; {fewer}" + (", or use --media-resolution low" if by_tokens else "")
+    limited = facts.context or facts.images or facts.request_bytes
+    if not (over := [job for job in jobs if limited and excess(job, sizer)]):
+        return
+    advice = "lower --max-frames or --support-frames"
+    if fitting := bisect_left(range(_STEP, limits.IMAGE_PIXELS, _STEP), True, key=too_many):
+        advice = f"With --max-pixels {fitting * _STEP} every call fits; or {advice}"
+    else:
+        advice = f"Smaller frames would not help; {advice}"
+        advice += ", or use --media-resolution low" if facts.frame_tokens and not facts.images else ""
+    largest = max(over, key=lambda job: sizer.weigh(job.request.messages, job.request.decoding).tokens)
+    others = f" and {counted(len(over) - 1, 'other call')}" if len(over) > 1 else ""
+    raise EgoqaError(f"{largest.label}{others}: too large for {model}: {excess(largest, sizer)}. {advice}")

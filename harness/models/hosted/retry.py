@@ -35,10 +35,6 @@ class Retrier:
         self._paused_until = 0.0
         self._successes = 0
 
-    def renew(self) -> None:
-        """Allow calls again after a stop."""
-        self.stop.clear()
-
     def call(self, attempt: Callable[[], T]) -> T:
         """Raises the last Fault when no attempt is left."""
         successes = self._successes

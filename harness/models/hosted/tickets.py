@@ -1,10 +1,10 @@
 """Batch jobs that are not yet collected, noted in the cache so that they outlive the process."""
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 
+from egoqa.cache.claims import shared_lock
 from egoqa.cache.keys import Json, digest
 from egoqa.cache.notes import NoteKind, Notes
 from egoqa.cache.store import Store
@@ -83,13 +83,9 @@ class Tickets:
     def set_queue_limit(self, tokens: int | None) -> None:
         _QUEUE_LIMITS.put(self._store, self._key, _QueueLimit(tokens, time.time()) if tokens else None)
 
-    @contextmanager
-    def exclusive(self, purpose: str = "submit") -> Iterator[None]:
+    def exclusive(self, purpose: str = "submit") -> AbstractContextManager[object]:
         """Keeps out other processes. The system frees the lock of one that is killed."""
-        from egoqa.cache.claims import shared_lock
-
-        with shared_lock(self._store.folder / f"batches-{self._key[-12:]}-{purpose}.lock"):
-            yield
+        return shared_lock(self._store.folder / f"batches-{self._key[-12:]}-{purpose}.lock")
 
     def _write(self, token: str, ticket: Ticket | None) -> None:
         with self.exclusive("write"):

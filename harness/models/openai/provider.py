@@ -13,8 +13,8 @@ from egoqa.harness.core.chat import Decoding, Response
 from egoqa.harness.models.hosted.listing import NoListing
 from egoqa.harness.models.hosted.provider import Hosted, is_vendors_name, usual_frame
 from egoqa.harness.models.hosted.request_size import squares
-from egoqa.harness.models.openai import probes, served
-from egoqa.harness.models.released.v0_1_identities import with_history
+from egoqa.harness.models.openai import served
+from egoqa.harness.models.released import with_history
 from egoqa.harness.models.spec import ModelSpec
 from egoqa.harness.runs.record import Imprint
 
@@ -68,7 +68,7 @@ class OpenAI(Hosted):
         """A vendor's model is not asked, also behind a proxy: each call is billed, and its name fixes its weights."""
         holds_weights = self.listed and self.listed.kind in served.ENGINES
         vendors = self.at_vendor or self.facts.context or is_vendors_name(self.spec.name)
-        return probes.imprint(self, quick, billed) if self._watched() and (holds_weights or not vendors) else None
+        return served.imprint(self, quick, billed) if self._watched() and (holds_weights or not vendors) else None
 
     def _watched(self) -> bool:
         return self.lists_weights and self.custom and not self.spec.revision

@@ -14,7 +14,7 @@ from egoqa.harness.models.cached import entry
 from egoqa.harness.models.hf import provider
 from egoqa.harness.models.hf.chat_form import ChatForm, examine, renderer
 from egoqa.harness.models.hf.provider import HuggingFace
-from egoqa.harness.models.released.v0_1_prompts import EarlierReplies
+from egoqa.harness.models.released import EarlierReplies
 from egoqa.harness.models.spec import ModelSpec
 from kit.tiny import FAMILIES, NEWER, ONEVISION, OTHER, THINKING
 from kit.training import Listener

@@ -6,18 +6,16 @@ import tempfile
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from typing import TypeVar
 
 from egoqa.cache.keys import Json
 from egoqa.errors import EgoqaError
 from egoqa.harness.core.chat import Decoding, Response
 from egoqa.harness.core.plural import counted
 from egoqa.harness.models.base import Context, Failure, Job, Result
-from egoqa.harness.models.hosted.batch.plan import parcels_of
 from egoqa.harness.models.hosted.batch.service import BatchService, BatchState
 from egoqa.harness.models.hosted.faults import Fault, Kind
 from egoqa.harness.models.hosted.meter import Meter
@@ -28,12 +26,11 @@ from egoqa.harness.models.hosted.secrets import Scrubber
 from egoqa.harness.models.hosted.sharing import Round
 from egoqa.harness.models.hosted.tickets import BatchCache, Ticket, Tickets
 
-T = TypeVar("T")
-Results = Generator[list[Result], None, T]
 Outcomes = dict[str, Response | Failure]
 
 FIRST_POLL = 0.5
 LONGEST_POLL = 60.0
+_AMPLE = 4  # with this many times the worst case to spare, a server's own count needs no trial
 
 
 class _QueueFull(Exception):
@@ -42,6 +39,13 @@ class _QueueFull(Exception):
 
 class _RefusedBehindCache(Failure):
     """A row that the service may take without its context cache."""
+
+
+@dataclass
+class _Parcel:
+    jobs: list[Job] = field(default_factory=list)
+    bytes: int = 0
+    tokens: int = 0
 
 
 class BatchJobs:
@@ -62,7 +66,7 @@ class BatchJobs:
         self._uncached: set[str] = set()  # the keys of rows that go without a context cache
         self._ahead: dict[str, int] = {}  # by ticket, the tokens that we had queued when it was submitted
 
-    def run(self, jobs: Sequence[Job]) -> Results[list[Job]]:
+    def run(self, jobs: Sequence[Job]) -> Generator[list[Result], None, list[Job]]:
         """Returns the jobs that are left for ordinary calls. Rows of an earlier batch are never among them."""
         if not any(map(self._provider.batched, jobs)) and not self._tickets.all():
             return list(jobs)
@@ -109,7 +113,7 @@ class BatchJobs:
         new = [job for job in self._wanted.values() if job.key not in taken and self._provider.batched(job)]
         queue = self._tickets.queue_limit() or math.inf
         largest = min(queue, self._provider.facts.batch_tokens or math.inf)
-        parcels = parcels_of(new, self._shared(new), self._service, self._meter, largest)
+        parcels = self._parcels(new, largest)
         if parcels and (later := len(new) - sum(len(parcel.jobs) for parcel in parcels)):
             spending = self._meter.spending
             why = "To hold the budget" if spending.firm else f"To stay within ${spending.limit:,.2f} without --yes"
@@ -118,6 +122,41 @@ class BatchJobs:
             if self._open and self._queued() + parcel.tokens > queue:
                 return
             self._submit(parcel.jobs)
+
+    def _parcels(self, jobs: Sequence[Job], most_tokens: float) -> list[_Parcel]:
+        """What the budget allows now. The rest must wait until these have cost less than they hold."""
+        meter, shared = self._meter, self._shared(jobs)
+        rows = {job.key: meter.demand(job, batch=True) for job in jobs}
+        held = {key: meter.held(row) for key, row in rows.items()}
+        unmeasured = [job for job in jobs if not meter.measured(rows[job.key].size)]
+        if unmeasured and not meter.spending.fits(_AMPLE * sum(held.values())):
+            trial = min(unmeasured, key=lambda job: held[job.key])
+            if meter.spending.fits(held[trial.key]):
+                return [_Parcel([trial])]
+            jobs = [job for job in jobs if meter.measured(rows[job.key].size)]
+        parcels, total = [_Parcel()], 0.0
+        for group in shared.by_prefix(jobs):
+            share = shared.shares[group[0].key]
+            cache = self._service.cache_cost(share)
+            if cache is not None and not meter.spending.fits(total + cache + held[group[0].key]):
+                cache = None
+            total += cache or 0.0
+            spared = share.context.size.bytes if share.context and cache is not None else 0
+            # A prefix whose calls are in two jobs is paid for twice.
+            together = sum(rows[job.key].size.tokens for job in group)
+            if share.longest and together <= most_tokens < parcels[-1].tokens + together:
+                parcels.append(_Parcel())
+            for job in group:
+                if not meter.affords(rows[job.key], total):
+                    continue
+                total += held[job.key]
+                size, last = rows[job.key].size, parcels[-1]
+                too_heavy = last.bytes + size.bytes - spared > self._service.file_bytes
+                if too_heavy or len(last.jobs) >= self._service.file_rows or last.tokens + size.tokens > most_tokens:
+                    parcels.append(last := _Parcel())
+                last.jobs.append(job)
+                last.bytes, last.tokens = last.bytes + size.bytes - spared, last.tokens + size.tokens
+        return [parcel for parcel in parcels if parcel.jobs]
 
     def _shared(self, jobs: Sequence[Job]) -> Round:
         plan = self._provider.planner(self._context.prices).plan(jobs, batch=True)
@@ -173,7 +212,7 @@ class BatchJobs:
         caches: list[BatchCache] = []
         try:
             for group in shared.by_prefix(jobs):
-                if cache := self._service.caches.make(group, shared.shares[group[0].key]):
+                if cache := self._service.make_cache(group, shared.shares[group[0].key]):
                     caches.append(cache)
             names = {key: cache.name for cache in caches for key in cache.keys}
             file, jobs = self._upload(self._affordable(jobs), shared, names, token)
@@ -183,7 +222,7 @@ class BatchJobs:
                 self._tickets.put(ticket)
         except BaseException:
             for cache in caches:
-                self._service.caches.end(cache)
+                self._service.end_cache(cache)
             raise
         if not jobs:
             self._clear(ticket)
@@ -250,7 +289,7 @@ class BatchJobs:
                 self._clear(ticket)
             raise
 
-    def _wait(self) -> Results[None]:
+    def _wait(self) -> Iterator[list[Result]]:
         pause, shown = FIRST_POLL, dict[str, str]()
         while True:
             for ticket in list(self._open.values()):
@@ -258,7 +297,7 @@ class BatchJobs:
                 if shown.get(ticket.token) != status.text:
                     shown[ticket.token] = status.text
                     self._context.notify(f"Batch {ticket.name}: {self._scrubber.message(status.text)}")
-                change = self._service.caches.end if status.done else self._service.caches.tend
+                change = self._service.end_cache if status.done else self._service.tend_cache
                 current = replace(ticket, caches=list(map(change, ticket.caches)), missed=False)
                 if current != ticket:
                     ticket = self._open[ticket.token] = self._tickets.put(current)
@@ -285,7 +324,7 @@ class BatchJobs:
         advice = "Use the key that submitted it. If the next run cannot find it either, its calls count as failed"
         raise stopped(self._provider.spec, f"the service does not know batch {ticket.name}. {advice}")
 
-    def _collect(self, ticket: Ticket, status: BatchState) -> Results[None]:
+    def _collect(self, ticket: Ticket, status: BatchState) -> Iterator[list[Result]]:
         outcomes = self._outcomes(ticket, status)
         again = self._refused_behind_caches(ticket, outcomes)
         jobs = [self._wanted.pop(key) for key in ticket.keys if key in self._wanted and key not in again]
@@ -361,7 +400,7 @@ class BatchJobs:
 
     def _clear(self, ticket: Ticket) -> None:
         for cache in ticket.caches:
-            self._service.caches.end(cache)
+            self._service.end_cache(cache)
         self._tickets.drop(ticket)
         if ticket.file:
             with suppress(Fault):  # it costs nothing, and expires by itself

@@ -26,30 +26,11 @@ def rows_by(field: str, lines: bytes) -> dict[str, Json]:
     return {row[field]: row for row in map(json.loads, filter(bytes.strip, lines.splitlines()))}
 
 
-class BatchCaches:
-    """Context caches that a job's rows refer to. By default, none."""
-
-    def worst(self, share: Share) -> float | None:
-        """The most that the cache of this share costs at first, or None if it has none."""
-        return None
-
-    def make(self, group: Sequence[Job], share: Share) -> BatchCache | None:
-        """For jobs of one prefix."""
-        return None
-
-    def tend(self, cache: BatchCache) -> BatchCache:
-        return cache
-
-    def end(self, cache: BatchCache) -> BatchCache:
-        return cache
-
-
 class BatchService(ABC):
     """Every method that reaches the service makes one attempt, and raises a Fault."""
 
     file_bytes: int
     file_rows: int
-    caches = BatchCaches()
 
     @abstractmethod
     def row(self, job: Job, share: Share, cache: str | None) -> Json: ...
@@ -76,5 +57,19 @@ class BatchService(ABC):
     @abstractmethod
     def read(self, row: Json, decoding: Decoding) -> Response: ...
 
-    @abstractmethod
-    def discard(self, file: str) -> None: ...
+    def discard(self, file: str) -> None:  # noqa: B027
+        """Delete a file that `upload` named."""
+
+    def cache_cost(self, share: Share) -> float | None:
+        """The most that this share's context cache costs at first. None if it has none, as on most services."""
+        return None
+
+    def make_cache(self, group: Sequence[Job], share: Share) -> BatchCache | None:
+        """For jobs of one prefix."""
+        return None
+
+    def tend_cache(self, cache: BatchCache) -> BatchCache:
+        return cache
+
+    def end_cache(self, cache: BatchCache) -> BatchCache:
+        return cache

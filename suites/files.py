@@ -11,12 +11,14 @@ from pathlib import Path
 
 from msgspec import Struct, ValidationError, convert
 
+from egoqa.api.loading import load_task
 from egoqa.cache.keys import Json
 from egoqa.errors import EgoqaError
 from egoqa.harness.core.addresses import public_url, without_address
 from egoqa.harness.core.files import read_table, user_path
 from egoqa.harness.core.options import assignment
 from egoqa.harness.core.settings import Settings
+from egoqa.harness.engine.resolving import with_task_defaults
 from egoqa.harness.models.resolver import provider_for
 from egoqa.harness.report.compare.names import seed_rows, without_seed
 from egoqa.harness.train.recipe import SETTINGS
@@ -59,6 +61,10 @@ class SuiteRow:
     def judges(self) -> list[str]:
         """Their names, without any server's address."""
         return [without_address(judge) for judge in Settings.parse(self.settings).judge]
+
+    def values(self) -> Json:
+        """Of every setting, with the task's defaults."""
+        return with_task_defaults(load_task(self.task), Settings.parse(self.settings)).values()
 
 
 @dataclass(frozen=True)
@@ -260,10 +266,11 @@ def with_seedless_names(rows: Sequence[SuiteRow]) -> list[SuiteRow]:
     seedless: dict[int, str] = {}
     for task in {row.task for row in rows}:
         members = {position: row for position, row in enumerate(rows) if row.task == task}
-        settings = [Settings.parse(row.settings) for row in members.values()]
-        trainings = [repr(row.train) for row in members.values()]
-        experiments = list(zip((repr(one.replace(seed=0).values()) for one in settings), trainings, strict=True))
-        names = seed_rows([row.name for row in members.values()], experiments, [one.seed for one in settings])
+        settings = [row.values() for row in members.values()]
+        experiments = [
+            repr((one | {"seed": 0}, row.train)) for one, row in zip(settings, members.values(), strict=True)
+        ]
+        names = seed_rows([row.name for row in members.values()], experiments, [one["seed"] for one in settings])
         seedless |= dict(zip(members, names, strict=True))
     return [replace(row, seedless_name=seedless[position]) for position, row in enumerate(rows)]
 

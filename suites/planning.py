@@ -185,7 +185,7 @@ def _refuse_levelling(rows: Sequence[SuiteRow], chosen: Sequence[SuiteRow], over
     training_apart = [name for name in training if len({repr(own.get(name)) for own in trainings}) > 1]
     for row in chosen:
         own, changed = (_overridden(row, changes, {}) for changes in ({}, overrides))
-        before, after, used = _values(own), _values(changed), Settings.parse(changed.settings)
+        before, after, used = own.values(), changed.values(), Settings.parse(changed.settings)
         levelled = [name for name in sorted(settings_apart) if after[name] != before[name]]
         levelled += [name for name in training_apart if row.train is not None and row.train.get(name) != training[name]]
         with blaming(row):
@@ -218,7 +218,7 @@ def _idle_remarks(rows: Sequence[SuiteRow], overrides: Json, training: Json) -> 
     remarks = [f"{flag(name)} applies to none of these rows, so it changes nothing." for name in unused]
     alike = defaultdict(list)
     for row in rows:
-        alike[repr(_values(row)), repr(row.train)].append(row.name)
+        alike[repr(row.values()), repr(row.train)].append(row.name)
     return remarks + [
         f"These rows are one and the same run, as nothing that applies to them differs: {', '.join(names)}."
         for names in dict.fromkeys(map(tuple, alike.values()))
@@ -231,15 +231,10 @@ def _settings_apart(rows: Sequence[SuiteRow], overrides: Json) -> set[str]:
     decisive = {*Settings().recorded(), *_DECISIVE_PLACES}
     values = defaultdict(set)
     for row in rows:
-        own = _values(row)
+        own = row.values()
         for name in decisive & {*_overridden(row, overrides, {}).settings, "clean"}:
             values[row.task, name].add(own[name])
     return {name for (_, name), found in values.items() if len(found) > 1}
-
-
-def _values(row: SuiteRow) -> Json:
-    """Of every setting, with the task's defaults."""
-    return with_task_defaults(load_task(row.task), Settings.parse(row.settings)).values()
 
 
 def _value(given: object) -> object:

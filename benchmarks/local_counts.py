@@ -23,10 +23,10 @@ _COUNT_PASSES = """
 import sys, tempfile, torch
 from egoqa import api
 from egoqa.harness.models.hf import devices, estimates
-from egoqa.harness.models.hf.reuse import engine
+from egoqa.harness.models.hf.reuse import engine, kv_cache
 
 room = 80e9 - 8.9e9 - (3 << 29)
-engine.Engine._capacity = lambda self: room / 147_456
+kv_cache.SharedKVCache.capacity = lambda self: room / 147_456
 start = engine.Engine.__init__
 def as_on_a_gpu(self, *given, **more):
     start(self, *given, **more)

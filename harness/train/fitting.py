@@ -28,7 +28,7 @@ from egoqa.harness.models.hf.encoding import DOUBT, PromptEncoder, TokenCounter
 from egoqa.harness.models.hf.frames import Reader, media
 from egoqa.harness.models.hf.identity import verify
 from egoqa.harness.models.hf.loading import Loaded, load, outline, pick_device
-from egoqa.harness.models.hf.memory import out_of_memory, release_memory
+from egoqa.harness.models.hf.memory import is_quantised, out_of_memory, release_memory
 from egoqa.harness.models.hf.spec import LocalSpec
 from egoqa.harness.train import processes
 from egoqa.harness.train.folder import Folder, read_record
@@ -203,7 +203,7 @@ def trainable(plan: TrainingPlan, device: str, checkpoint: Path | None, watcher:
     dtype = "float32" if full else identity["dtype"]
     loaded = load(name, revision=revision, dtype=dtype, device=device, notify=watcher.note)
     base = loaded.model
-    if full and getattr(base.config, "quantization_config", None):
+    if full and is_quantised(base):
         raise EgoqaError(f"{name} is quantised, so its weights cannot be trained; use --tune lora")
     torch.manual_seed(plan.settings.seed)
     model = _unfrozen(base, recipe) if full else _with_lora(base, recipe, revision)

@@ -6,17 +6,17 @@ from typing import Protocol
 from egoqa.cache.keys import Json
 from egoqa.cache.store import Store
 from egoqa.errors import EgoqaError
-from egoqa.harness.core.chat import Video
+from egoqa.harness.core.chat import Decoding, Video
 from egoqa.harness.models.base import Backend, Context, Failure, Job, Result
 from egoqa.harness.models.hf import cpu
 from egoqa.harness.models.hf.encoding import PromptEncoder
-from egoqa.harness.models.hf.frames import Reader
+from egoqa.harness.models.hf.frames import Reader, Turn
 from egoqa.harness.models.hf.identity import verify
 from egoqa.harness.models.hf.loading import brief, load
-from egoqa.harness.models.hf.memory import release_memory
+from egoqa.harness.models.hf.memory import ModelTooLarge, is_quantised, release_memory
 from egoqa.harness.models.hf.plain import Plain
 from egoqa.harness.models.hf.prefix_groups import by_prefix
-from egoqa.harness.models.hf.replies import Answers, Chooser, LocalRequest
+from egoqa.harness.models.hf.replies import NO_MEMORY, Answers, Chooser, LocalRequest
 from egoqa.harness.models.hf.spec import LocalSpec
 from egoqa.harness.models.released import CAREFUL_PROMPTS
 
@@ -43,6 +43,8 @@ class Replica:
         notify(f"{spec} runs on {self.loaded.device_name} in {dtype}.")
         cpu.speed_up(self.loaded.model)
         self.path: Path = Plain(self.loaded, self.encoder)
+        if is_quantised(self.loaded.model):
+            self._first_pass()
         self._video_is_unprobed = spec.reuse and self._probe(video=False)
 
     def expect_video(self) -> None:
@@ -50,6 +52,12 @@ class Replica:
         if self._video_is_unprobed:
             self._video_is_unprobed = False
             self._probe(video=True)
+
+    def _first_pass(self) -> None:
+        """Some quantised weights are expanded only now. If they do not fit, no question is to blame."""
+        ask = LocalRequest([Turn("user", ["Why?"])], Decoding(1))
+        if next(self.path.answer([(0, ask)]))[0][1] is NO_MEMORY:
+            raise ModelTooLarge
 
     def _probe(self, video: bool) -> bool:
         self.path = Plain(self.loaded, self.encoder)
@@ -60,6 +68,8 @@ class Replica:
             if not (why := mismatch(self.loaded, self.encoder, video)):
                 self.path = Engine(self.loaded, self.encoder, self._spec.batch_size)
                 return True
+        except ModelTooLarge:
+            raise
         except Exception as error:  # an architecture, or a version of transformers, that the engine does not fit
             why = brief(error)
         self._notify(

@@ -10,13 +10,14 @@ from typing import NamedTuple
 
 from egoqa.errors import EgoqaError
 
-_CAPABILITY_MAJOR = 75  # the driver's number for that attribute
-_FIRST_WITH_BFLOAT16 = 8  # Ampere
+_CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76  # the driver's numbers for these attributes
+_FIRST_WITH_BFLOAT16 = (8, 0)  # Ampere
+_FIRST_WITH_FLOAT8 = (8, 9)  # Ada
 
 
 class Card(NamedTuple):
     memory: int  # bytes
-    has_bfloat16: bool
+    capability: tuple[int, int]
 
 
 def check_device(device: str | None) -> None:
@@ -27,7 +28,11 @@ def check_device(device: str | None) -> None:
 def default_dtype(device: str | None) -> str:
     if device == "cpu" or (device is None and not has_gpu()):
         return "float32"
-    return "bfloat16" if all(card.has_bfloat16 for card in cards(device)) else "float16"
+    return "bfloat16" if all(card.capability >= _FIRST_WITH_BFLOAT16 for card in cards(device)) else "float16"
+
+
+def has_float8() -> bool:
+    return any(card.capability >= _FIRST_WITH_FLOAT8 for card in cards("cuda:0"))  # transformers asks only the first
 
 
 def has_gpu() -> bool:
@@ -44,11 +49,12 @@ def cards(device: str | None) -> list[Card]:
         return []
     found = []
     for index in range(count.value):
-        handle, major, memory = ctypes.c_int(), ctypes.c_int(), ctypes.c_size_t()
+        handle, major, minor, memory = ctypes.c_int(), ctypes.c_int(), ctypes.c_int(), ctypes.c_size_t()
         driver.cuDeviceGet(ctypes.byref(handle), index)
         driver.cuDeviceGetAttribute(ctypes.byref(major), _CAPABILITY_MAJOR, handle)
+        driver.cuDeviceGetAttribute(ctypes.byref(minor), _CAPABILITY_MINOR, handle)
         driver.cuDeviceTotalMem_v2(ctypes.byref(memory), handle)
-        found.append(Card(memory.value, major.value >= _FIRST_WITH_BFLOAT16))
+        found.append(Card(memory.value, (major.value, minor.value)))
     return found[int(chosen) : int(chosen) + 1] if chosen else found
 
 

@@ -6,20 +6,40 @@ from typing import Any
 
 import torch
 
+from egoqa.errors import EgoqaError
 from egoqa.harness.core.peak_memory import peak_memory as process_peak_memory
+from egoqa.harness.models.hf import devices
 
 HEADROOM = 3 << 29  # on a GPU, for the activations of one forward pass and for the allocator's waste
+
+
+class ModelTooLarge(EgoqaError):
+    def __init__(self) -> None:
+        super().__init__(
+            "the model's weights leave no memory for a short prompt; use a larger device or a smaller model. "
+            "transformers expands compressed-tensors checkpoints to --dtype, and FP8 ones too on a card before Ada"
+        )
 
 
 def weight_bytes(model: Any, dtype: str) -> int:
     """Of a model that has no weights yet. A quantised checkpoint's is an estimate from its number of bits."""
     size = getattr(torch, dtype).itemsize
     total = sum(weight.numel() for weight in model.parameters()) * size
-    if quantisation := getattr(model.config, "quantization_config", None):
+    if is_quantised(model) and not _is_expanded(quantisation := model.config.quantization_config):
         bits = quantisation.get("bits") or (4 if quantisation.get("load_in_4bit") else 8)
         inner = (w for name, w in model.get_decoder().named_parameters() if w.ndim > 1 and "embed" not in name)
         total -= sum(weight.numel() for weight in inner) * (size - bits / 8)
     return int(total)
+
+
+def is_quantised(model: Any) -> bool:
+    return bool(getattr(model.config, "quantization_config", None))
+
+
+def _is_expanded(quantisation: dict[str, Any]) -> bool:
+    """Whether transformers brings these weights back to the model's dtype, at the latest in the first forward pass."""
+    method = quantisation.get("quant_method")
+    return method == "compressed-tensors" or (method == "fp8" and not devices.has_float8())
 
 
 def token_bytes(model: Any, dtype: str) -> int:
@@ -53,11 +73,11 @@ def spare_main_memory(held: int = 0) -> float:
     return float(psutil.virtual_memory().available + held) / 2
 
 
-def peak_memory(devices: Sequence[torch.device]) -> int | None:
+def peak_memory(used: Sequence[torch.device]) -> int | None:
     """Of the GPUs where there are any, else of this process."""
-    if devices[0].type == "cuda":
-        return sum(map(torch.cuda.max_memory_allocated, devices))
-    if devices[0].type == "mps":
+    if used[0].type == "cuda":
+        return sum(map(torch.cuda.max_memory_allocated, used))
+    if used[0].type == "mps":
         return torch.mps.driver_allocated_memory()
     return process_peak_memory()
 

@@ -59,5 +59,6 @@ class Plain:
         encoded = self._encoder.encode_turns(ask.turns, form.thinking(ask.decoding))
         reply = GrowingReply(self._loaded, form, ask, encoded.length)
         chooser = LogitsProcessorList([_Choose(reply, self.choose, min(self._loaded.stops, default=0))])
-        model.generate(**encoded.to(model), max_new_tokens=reply.limit, logits_processor=chooser)
+        with reply.exact_choices():
+            model.generate(**encoded.to(model), max_new_tokens=reply.limit, logits_processor=chooser)
         return reply.outcome(0, time.perf_counter() - start)

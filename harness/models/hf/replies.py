@@ -1,10 +1,12 @@
 """Choosing a reply's tokens. Both paths use this, so they differ only in how they reach the logits."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
+from torch.nn.functional import linear
 
 from egoqa.cache.keys import digest
 from egoqa.errors import EgoqaError
@@ -59,6 +61,7 @@ class GrowingReply:
             raise EgoqaError(f"the prompt has {length:,} tokens and the model's context holds {context:,}; {SHORTER}")
         wanted = 1 if ask.decoding.choices else ask.decoding.max_tokens or MAX_TOKENS
         self.limit = min(wanted, context - length) if context else wanted
+        self._spellings = {text: _spellings(loaded.processor.tokenizer, text) for text in ask.decoding.choices or ()}
         self.restart()
 
     def restart(self) -> None:
@@ -85,6 +88,22 @@ class GrowingReply:
             if not self.done:
                 self.overflowed = token == _NOT_A_NUMBER
                 self.tokens.append(token)
+
+    @contextmanager
+    def exact_choices(self) -> Iterator[None]:
+        """Within this block the output layer computes the choices' logits in float32. In 16 bits they often tie."""
+        head, tokens = self._loaded.model.get_output_embeddings(), [t for own in self._spellings.values() for t in own]
+        head = getattr(head, "base_layer", head)  # an adapter adds its own part afterwards
+
+        def again(layer: torch.nn.Linear, inputs: tuple[torch.Tensor], logits: torch.Tensor) -> torch.Tensor:
+            logits, bias = logits.float(), None if layer.bias is None else layer.bias[tokens].float()
+            exact = linear(inputs[0].to(layer.weight.device).float(), layer.weight[tokens].float(), bias)
+            logits[..., tokens] = exact.to(logits.device)
+            return logits
+
+        is_plain = isinstance(head, torch.nn.Linear) and head.weight.dtype in (torch.bfloat16, torch.float16)
+        with head.register_forward_hook(again) if tokens and is_plain else nullcontext():
+            yield
 
     def own_choice(self, logits: torch.Tensor) -> torch.Tensor | None:
         """The next token, unless that is simply the likeliest."""
@@ -128,16 +147,18 @@ class GrowingReply:
     def _score(self, choice: str) -> float:
         """A letter's two spellings, with and without a space, are summed. Of a word's spellings the best counts."""
         assert self._scores is not None
-        tokenizer, is_word = self._loaded.processor.tokenizer, len(choice) > 1
-        cases = {choice, choice.lower(), choice.capitalize(), choice.upper()} if is_word else {choice}
-        spellings = [tokenizer.encode(space + text, add_special_tokens=False) for text in cases for space in ("", " ")]
-        tokens = {spelling[0] for spelling in spellings if len(spelling) == 1}
-        # SentencePiece puts a space before any text, so the bare form has to be looked up.
-        tokens = (tokens | set(tokenizer.convert_tokens_to_ids(list(cases)))) - {None, tokenizer.unk_token_id}
-        if not tokens:
+        if not (tokens := self._spellings[choice]):
             raise EgoqaError(f"the model has no single token for the choice {choice!r}; use --answer-by text")
-        scores = self._scores[sorted(tokens)]
-        return (scores.max() if is_word else scores.logsumexp(0)).item()
+        scores = self._scores[tokens]
+        return (scores.max() if len(choice) > 1 else scores.logsumexp(0)).item()
+
+
+def _spellings(tokenizer: Any, choice: str) -> list[int]:
+    cases = {choice, choice.lower(), choice.capitalize(), choice.upper()} if len(choice) > 1 else {choice}
+    encoded = [tokenizer.encode(space + text, add_special_tokens=False) for text in cases for space in ("", " ")]
+    tokens = {spelling[0] for spelling in encoded if len(spelling) == 1}
+    # SentencePiece puts a space before any text, so the bare form has to be looked up.
+    return sorted((tokens | set(tokenizer.convert_tokens_to_ids(list(cases)))) - {None, tokenizer.unk_token_id})
 
 
 Chooser = Callable[[Sequence[GrowingReply], torch.Tensor], torch.Tensor]

@@ -26,7 +26,8 @@ class Template:
     def __init__(self, processor: Any, architecture: Architecture) -> None:
         self._processor, self._template = processor, architecture.template
         tokenizer = processor.tokenizer
-        if not (source := str(self._template or processor.chat_template or "")):
+        self._source = source = str(self._template or processor.chat_template or "")
+        if not source:
             raise EgoqaError("this checkpoint has no chat template; use its instruction-tuned version")
         added = tokenizer.added_tokens_decoder.values()
         special = [token.content for token in added if token.special]
@@ -82,6 +83,7 @@ class Template:
 
     def _applied(self, messages: list[Json], variables: Json) -> str:
         asking = messages[-1]["role"] != "assistant"
+        variables = {name: value for name, value in variables.items() if name in self._source}  # others draw a warning
         try:
             text: str = self._processor.apply_chat_template(
                 messages, chat_template=self._template, add_generation_prompt=asking, tokenize=False, **variables

@@ -70,6 +70,18 @@ def test_choices_sum_both_spellings_in_one_pass(reuse, tiny, tmp_path):
 
 
 @both_paths
+def test_letters_that_tie_in_bfloat16_are_told_apart(reuse, tiny, tmp_path):
+    request = group(tmp_path, decoding=Decoding(1, choices=("A", "B")))[1]
+    with opened(tiny("qwen3_vl"), reuse=reuse, dtype="bfloat16") as backend:
+        head, tokenizer = backend.model.loaded.model.lm_head.weight.data, backend.model.loaded.processor.tokenizer
+        a, b = (tokenizer.convert_tokens_to_ids([letter, f"Ġ{letter}"]) for letter in "AB")
+        head[a + b] = head[a[0]].clone()
+        head[a, 0], head[b, 0] = 0, 1e-4
+        (reply,) = ask(backend, [request])
+    assert 0 < abs(reply.values["A"] - reply.values["B"]) < 1e-3
+
+
+@both_paths
 def test_a_request_past_the_context_fails_and_is_not_cut(reuse, tmp_path):
     model = tiny_model("qwen2_vl", tmp_path / "model", text={"max_position_embeddings": 64}, endless=True)
     short = Request((say("user", "Where?"),), Decoding(max_tokens=500))

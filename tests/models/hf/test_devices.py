@@ -1,4 +1,4 @@
-"""First contact with a GPU. There is none here, so the driver and torch's answers about it are stand-ins."""
+"""First contact with a GPU. The driver and torch's answers about it are stand-ins."""
 
 import ctypes
 import json
@@ -27,7 +27,10 @@ DRIVER = """
 int cuInit(unsigned flags) { return 0; }
 int cuDeviceGetCount(int *count) { *count = 2; return 0; }
 int cuDeviceGet(int *device, int ordinal) { *device = ordinal; return 0; }
-int cuDeviceGetAttribute(int *value, int attribute, int device) { *value = attribute == 75 ? 7 + device : 0; return 0; }
+int cuDeviceGetAttribute(int *value, int attribute, int device) {
+    *value = attribute == 75 ? 7 + device : attribute == 76 ? 5 - 5 * device : 0;
+    return 0;
+}
 int cuDeviceTotalMem_v2(size_t *bytes, int device) { *bytes = (size_t)(device ? 80 : 16) << 30; return 0; }
 """
 
@@ -43,7 +46,7 @@ def driver(tmp_path, monkeypatch):
 
 
 def test_the_dtype_is_one_that_the_card_has(driver):
-    assert devices.cards("cuda") == [(16 << 30, False), (80 << 30, True)]
+    assert devices.cards("cuda") == [(16 << 30, (7, 5)), (80 << 30, (8, 0))]
     chosen = [devices.default_dtype(device) for device in (None, "cuda:0", "cuda:1", "cpu")]
     assert chosen == ["float16", "float16", "bfloat16", "float32"]
 
@@ -111,6 +114,39 @@ def test_a_quantised_checkpoint_names_the_package_that_it_needs(tiny, tmp_path):
     awq = {"quantization_config": {"quant_method": "awq", "bits": 4, "group_size": 32}}
     file.write_text(json.dumps(json.loads(file.read_text()) | awq))
     with pytest.raises(EgoqaError, match="pip install"), opened(file.parent):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("quantisation", "capability", "expanded"),
+    [
+        ({"quant_method": "compressed-tensors"}, (9, 0), True),
+        ({"quant_method": "fp8"}, (8, 6), True),
+        ({"quant_method": "fp8"}, (8, 9), False),
+        ({"quant_method": "awq", "bits": 4}, (7, 5), False),
+    ],
+)
+def test_weights_that_transformers_expands_count_in_full(quantisation, capability, expanded, tiny, monkeypatch):
+    empty = loading.outline(str(tiny("qwen3_vl"))).model
+    full = memory.weight_bytes(empty, "bfloat16")
+    monkeypatch.setattr(devices, "cards", lambda device: [devices.Card(24 << 30, capability)])
+    empty.config.quantization_config = quantisation
+    assert (memory.weight_bytes(empty, "bfloat16") == full) == expanded
+
+
+@pytest.mark.parametrize("reuse", [False, True])
+def test_a_model_with_no_room_for_a_short_prompt_stops_the_run(reuse, tiny, monkeypatch):
+    def expanding(*_, **__):
+        raise torch.OutOfMemoryError("out of memory")
+
+    def loaded(*given, **more):
+        found = loading.load(*given, **more)
+        found.model.config.quantization_config = {"quant_method": "compressed-tensors"}
+        found.model.register_forward_pre_hook(expanding)
+        return found
+
+    monkeypatch.setattr("egoqa.harness.models.hf.backend.load", loaded)
+    with pytest.raises(EgoqaError, match="no memory for a short prompt"), opened(tiny("qwen3_vl"), reuse=reuse):
         pass
 
 

@@ -85,7 +85,7 @@ def test_as_many_groups_go_side_by_side_as_the_card_holds(tiny, tmp_path, monkey
     fixed = HEADROOM + weight_bytes(local._estimates._outline.model, "float32")
     for room, expected in ((0.5, 1), (2.5, 2), (100, 3)):
         monkeypatch.setattr(
-            devices, "cards", lambda device, room=room: [devices.Card(fixed + room * group_bytes, True)]
+            devices, "cards", lambda device, room=room: [devices.Card(fixed + room * group_bytes, (8, 0))]
         )
         assert local.groups_at_once() == expected
 

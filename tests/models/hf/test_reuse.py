@@ -11,7 +11,7 @@ from egoqa.harness.models.base import Failure
 from kit.tiny import FAMILIES, NEWER, ONEVISION, OTHER, tiny_model
 
 torch = pytest.importorskip("torch")
-pytest.importorskip("transformers")
+transformers = pytest.importorskip("transformers")
 
 from egoqa.harness.models.hf import frames  # noqa: E402
 from egoqa.harness.models.hf.reuse import attention, engine, features, forward, kv_cache  # noqa: E402
@@ -46,6 +46,11 @@ def compare(logits):
         return fast[-1]
 
     return compared
+
+
+def held(cache):
+    """Bytes. A token of the tiny models takes 512."""
+    return sum(layer.nbytes for layer in cache._layers.values())
 
 
 def passes(backend):
@@ -120,6 +125,8 @@ def test_a_prompt_fed_in_pieces_into_growing_memory(family, tiny, compare, tmp_p
 @pytest.mark.parametrize(("seed", "family"), list(enumerate(["qwen3_vl", "qwen3_5", "gemma3"])))
 def test_prompts_that_branch_anywhere_and_end_at_any_step(seed, family, tiny, compare, tmp_path, monkeypatch):
     monkeypatch.setattr(attention, "_BAND_SLOTS", 30)
+    monkeypatch.setattr(engine, "_LIKELY_REPLY", 2)
+    monkeypatch.setattr(engine, "_BURST", 3)
     monkeypatch.setattr(engine, "_WORTH_A_STATE", 1)
     draw = random.Random(seed)
     # Two frames of one size have the same tokens, so only their content tells them apart.
@@ -185,15 +192,32 @@ def test_the_probe_finds_wrong_positions(dtype, tiny, tmp_path, monkeypatch):
     assert "positions differ" in plain_because(tiny("qwen2_vl"), group(tmp_path, questions=2), dtype=dtype)
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+@pytest.mark.parametrize("family", KINDS)
+def test_the_probe_passes_an_honest_model_in_16_bits(family, dtype, tiny):
+    with opened(tiny(family), dtype=dtype) as backend:
+        assert isinstance(backend.model.path, engine.Engine)
+
+
 def test_the_probe_finds_a_video_s_forgotten_frame_interval(tiny, tmp_path, monkeypatch):
     monkeypatch.setattr("egoqa.harness.models.hf.reuse.tokens._GRIDS", ("image_grid_thw", "video_grid_thw"))
     requests = [Request((say("user", clip(tmp_path, native=True), text),), SHORT) for text in ("Where?", "Which?")]
     assert "video input" in plain_because(tiny("qwen2_5_vl"), requests)
 
 
+@pytest.mark.parametrize("fault", ["other replies", "window"])
+def test_the_probe_finds_a_broken_mask_that_rounding_hides_in_the_logits(fault, tiny, tmp_path, monkeypatch):
+    faults = {
+        "other replies": (attention.ReplySteps, "_bias", lambda self, *arguments: [None] * len(self._bands)),
+        "window": (attention.PromptPass, "mask", lambda *arguments: None),
+    }
+    monkeypatch.setattr(*faults[fault])
+    assert "attention differs" in plain_because(tiny("gemma3"), group(tmp_path, questions=2), dtype="bfloat16")
+
+
 @pytest.mark.parametrize("family", ["gemma3", "qwen3_5"])
 def test_the_probe_finds_a_lost_mask_or_state(family, tiny, tmp_path, monkeypatch):
-    monkeypatch.setattr(attention.PromptPass, "mask", lambda *arguments: None)
+    monkeypatch.setitem(transformers.AttentionMaskInterface._global_mapping, "egoqa", lambda **options: None)
     monkeypatch.setattr(forward.StateCache, "saved", lambda *arguments: {})
     assert "logits differ" in plain_because(tiny(family), group(tmp_path, questions=2))
 
@@ -257,8 +281,7 @@ def test_a_batch_holds_its_prefix_once_and_frees_what_has_ended(tiny, tmp_path, 
     with opened(tiny("qwen3_vl")) as backend:
         replies = ask(backend, group(tmp_path, questions=8))
         cache = backend.model.path._cache
-    ((each, total),) = cache.sizes().values()
-    assert total / each <= sum(r.usage.input - r.usage.cached + r.usage.output for r in replies)
+    assert held(cache) / 512 <= sum(r.usage.input - r.usage.cached + r.usage.output for r in replies)
     assert cache.used == replies[-1].usage.input
 
 
@@ -279,8 +302,9 @@ def test_a_reply_that_ends_gives_its_place_to_the_next(tmp_path):
     assert {rows for rows, count in shapes[:last_prompt] if count == 1} == {3}
 
 
-def test_a_sliding_window(compare, tmp_path):
-    window = {"use_sliding_window": True, "sliding_window": 16, "max_window_layers": 0}
+@pytest.mark.parametrize("size", [3, 16])
+def test_a_sliding_window(size, compare, tmp_path):
+    window = {"use_sliding_window": True, "sliding_window": size, "max_window_layers": 0}
     assert compare(tiny_model("qwen2_vl", tmp_path / "m", text=window), group(tmp_path, questions=2))[1].usage.cached
 
 
@@ -346,13 +370,30 @@ def test_a_batch_is_sized_by_the_free_memory(tiny, tmp_path, monkeypatch):
         expected = texts(ask(backend, requests))
     with opened(tiny("qwen3_vl")) as backend:
         each = 2 * 2 * 2 * 16 * 4  # layers, keys and values, heads, width, bytes
-        monkeypatch.setattr(engine, "room_for_cache", lambda device, held: 400 * each)
+        monkeypatch.setattr(kv_cache, "room_for_cache", lambda device, held: 600 * each)  # a third is for growing
         _limit(monkeypatch, lambda rows, count, used: used > 400 and pytest.fail("more than there is"))
         shapes = passes(backend)
         replies = [reply for results in backend.complete(jobs(requests)) for _, reply in results]
     assert sorted(texts(replies)) == sorted(expected)
     assert 1 < max(rows for rows, _ in shapes) < 6
     assert sum(reply.usage.cached > 100 for reply in replies) == 10
+
+
+def test_a_full_cache_has_room_for_the_layer_that_growing_holds_twice(tiny, tmp_path, monkeypatch):
+    room, peaks, write = 600 * 512, [], kv_cache.SharedKVCache.write
+
+    def watched(self, *given):
+        before = held(self)
+        layer = write(self, *given)
+        if held(self) > before:
+            peaks.append(before + layer.nbytes)
+        return layer
+
+    with opened(tiny("qwen3_vl")) as backend:
+        monkeypatch.setattr(kv_cache, "room_for_cache", lambda device, held: room)
+        monkeypatch.setattr(kv_cache.SharedKVCache, "write", watched)
+        ask(backend, group(tmp_path, questions=6) + group(tmp_path, 40, questions=6))
+    assert 0.7 * room < max(peaks) <= room
 
 
 def test_one_reply_that_overflows_does_not_spoil_the_others(tiny, tmp_path):
@@ -372,5 +413,5 @@ def test_the_first_prompt_takes_no_spare_slots_while_their_size_is_unknown():
     from egoqa.harness.models.hf.reuse.kv_cache import SharedKVCache
 
     cache, keys = SharedKVCache(), torch.zeros(100, 1, 2)
-    slots = torch.from_numpy(cache.take(100, float("inf")))
+    slots = torch.from_numpy(cache.take(100))
     assert len(cache.write(0, slots, keys, keys)) == 100

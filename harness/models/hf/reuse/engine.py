@@ -16,7 +16,7 @@ from egoqa.harness.models.base import Failure
 from egoqa.harness.models.hf.encoding import PromptEncoder
 from egoqa.harness.models.hf.frames import Turn
 from egoqa.harness.models.hf.loading import Loaded
-from egoqa.harness.models.hf.memory import out_of_memory, release_memory, room_for_cache
+from egoqa.harness.models.hf.memory import out_of_memory, release_memory
 from egoqa.harness.models.hf.replies import NO_MEMORY, Answers, Chooser, GrowingReply, LocalRequest, choose
 from egoqa.harness.models.hf.reuse.attention import OwnAttention
 from egoqa.harness.models.hf.reuse.forward import Forward, Tip
@@ -136,11 +136,6 @@ class Engine:
         self._cache, self._active = SharedKVCache(), list[_Row]()
         self._prefixes = Prefixes(self._cache)
 
-    def _capacity(self) -> float:
-        """How many tokens' keys and values fit, on the device that holds the fewest."""
-        sizes = self._cache.sizes().items()
-        return min((room_for_cache(device, held) / each for device, (each, held) in sizes), default=float("inf"))
-
     def _source(self, request: _Waiting) -> Computed | None:
         """What this prompt starts from, or None if it must wait for a reply to end."""
         if len(self._active) >= self._throttle.rows:
@@ -149,7 +144,7 @@ class Engine:
         replies = [request.reply, *(row.request.reply for row in self._active)]
         needed = len(request.prompt) - source.reusable(request.prompt)
         needed += sum(min(reply.remaining, _LIKELY_REPLY) for reply in replies)
-        capacity = self._capacity()
+        capacity = self._cache.capacity()
         # A wider batch is not worth computing a dialogue again.
         fits = self._prefixes.make_room(capacity - needed, source, protected=capacity / 2 if self._active else 0)
         return source if fits or not self._active else None
@@ -159,10 +154,12 @@ class Engine:
         prompt, reused = request.prompt, source.reusable(request.prompt)
         slots = self._cache.hold(source.slots[:reused])
         if not self._active:  # the part of `source` that this prompt leaves behind may be in its way
-            self._prefixes.make_room(self._capacity() - (len(prompt) - reused))
-        slots = np.append(slots, self._cache.take(len(prompt) - reused, self._capacity()))
+            self._prefixes.make_room(self._cache.capacity() - (len(prompt) - reused))
+        slots = np.append(slots, self._cache.take(len(prompt) - reused))
         saves = self._branches(waiting, reused) if self._forward.has_states else ()
-        computed, tip, logits = self._forward.prompt(self._cache, prompt, slots, source, self._throttle.piece, saves)
+        with request.reply.exact_choices():
+            piece = self._throttle.piece
+            computed, tip, logits = self._forward.prompt(self._cache, prompt, slots, source, piece, saves)
         request.reply.add(int(self.choose([request.reply], logits)[0]))
         self._prefixes.keep(request.ask.lineage, computed)
         self._active.append(_Row(waiting.popleft(), computed, tip, reused))
@@ -184,9 +181,9 @@ class Engine:
     def _decode(self) -> list[_Row]:
         """Steps of all the replies, until one of them ends."""
         replies, tips = [row.request.reply for row in self._active], [row.tip for row in self._active]
-        count, capacity = min(_BURST, *(reply.remaining for reply in replies)), self._capacity()
+        count, capacity = min(_BURST, *(reply.remaining for reply in replies)), self._cache.capacity()
         self._prefixes.make_room(capacity - count * len(replies))
-        slots = self._cache.take(count * len(replies), capacity).reshape(len(replies), count)
+        slots = self._cache.take(count * len(replies)).reshape(len(replies), count)
         tokens = torch.tensor([reply.tokens[-1] for reply in replies], device=self._loaded.model.device)
         unseen, done = [], 0
         with closing(self._forward.steps(self._cache, tips, tokens, slots)) as steps:

@@ -4,7 +4,6 @@ Each token has one numbered slot, the same in every layer, and a prompt is the l
 token is held once, a prompt can branch off another at any token, and nothing is ever moved.
 """
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,6 +13,7 @@ import torch
 from transformers import DynamicCache
 from transformers.cache_utils import LinearAttentionCacheLayerMixin
 
+from egoqa.harness.models.hf.memory import room_for_cache
 from egoqa.harness.models.hf.replies import Lineage
 from egoqa.harness.models.hf.reuse.tokens import Numbers, Prompt
 
@@ -35,11 +35,11 @@ class SharedKVCache:
     def used(self) -> int:
         return int(np.count_nonzero(self._users))
 
-    def take(self, count: int, capacity: float) -> Numbers:
-        """Free slots, which the caller now holds. The cache grows past `capacity` only if it must."""
+    def take(self, count: int) -> Numbers:
+        """Free slots, which the caller now holds. The cache grows past its capacity only if it must."""
         if (needed := self.used + count) > len(self._users):
             # Until a layer is written, nobody knows how large a slot is, or whether there is room for spare ones.
-            size = max(needed, int(min(capacity, needed * _GROWTH + _BLOCK))) if self._layers else needed
+            size = max(needed, int(min(self.capacity(), needed * _GROWTH + _BLOCK))) if self._layers else needed
             self._users = np.pad(self._users, (0, size - len(self._users)))
         return self.hold(np.flatnonzero(self._users == 0)[:count])
 
@@ -61,14 +61,15 @@ class SharedKVCache:
             layer = self._layers[index] = grown
         return layer.index_copy_(0, slots, new)
 
-    def sizes(self) -> dict[torch.device, tuple[int, int]]:
-        """For each device, the bytes of one slot and of all of them."""
-        each: Counter[torch.device] = Counter()
-        total: Counter[torch.device] = Counter()
-        for layer in self._layers.values():
-            each[layer.device] += layer.nbytes // len(layer)
-            total[layer.device] += layer.nbytes
-        return {device: (each[device], total[device]) for device in each}
+    def capacity(self) -> float:
+        """How many tokens' keys and values fit, on the device that holds the fewest."""
+        found = []
+        for device in {layer.device for layer in self._layers.values()}:
+            layers = [layer for layer in self._layers.values() if layer.device == device]
+            each = [layer.nbytes // len(layer) for layer in layers]
+            # While a layer grows, it is held twice.
+            found.append(room_for_cache(device, sum(layer.nbytes for layer in layers)) / (sum(each) + max(each)))
+        return min(found, default=float("inf"))
 
 
 class StateCache(DynamicCache):

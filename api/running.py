@@ -19,7 +19,7 @@ from egoqa.harness.methods.base import Method
 from egoqa.harness.methods.options import make_method, name_of
 from egoqa.harness.models.hf.hub import hub_offline
 from egoqa.harness.money.spending import Spending
-from egoqa.harness.report.estimate import Estimate
+from egoqa.harness.report.summary import Estimate
 from egoqa.harness.report.transcript import transcript
 
 

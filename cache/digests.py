@@ -17,7 +17,6 @@ _SETTLED_NS = 3 * 10**9
 _COARSE_TICK_NS = 10**7
 _LARGE_BYTES = 4 << 20
 _BLOCKS, _BLOCK_BYTES = 8, 4096
-_SAVE_SECONDS = 10
 _MOUNTS = Path("/proc/self/mountinfo")
 
 _FOLDERS = Notes(NoteKind.FILE_DIGESTS, dict[str, tuple[str, str]])  # by file name, the stamp and the digest
@@ -88,7 +87,6 @@ class DigestNotes:
         self._store = store
         self._folders: dict[str, dict[str, tuple[str, str]]] = {}
         self._changed: set[str] = set()
-        self._saved = time.monotonic()
 
     def recall(self, file: File) -> str | None:
         folder, name = os.path.split(file.path)
@@ -104,23 +102,17 @@ class DigestNotes:
             folder, name = os.path.split(file.path)
             self._note(folder)[name] = file.stamp, found
             self._changed.add(folder)
-        if time.monotonic() - self._saved > _SAVE_SECONDS:
-            self._save()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._save()
+        _FOLDERS.put_all(self._store, {_key(folder): self._folders[folder] for folder in self._changed})
 
     def _note(self, folder: str) -> dict[str, tuple[str, str]]:
         if folder not in self._folders:
             self._folders[folder] = _FOLDERS.get(self._store, _key(folder)) or {}
         return self._folders[folder]
-
-    def _save(self) -> None:
-        _FOLDERS.put_all(self._store, {_key(folder): self._folders[folder] for folder in self._changed})
-        self._changed, self._saved = set(), time.monotonic()
 
 
 def file_digest(path: str | os.PathLike[str], store: Store | None = None) -> str:

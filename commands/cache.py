@@ -40,18 +40,7 @@ def info(cache: str | None, prices: str | None, style: str, as_json: bool) -> No
 @click.option("--yes", "-y", is_flag=True, help="Remove without asking.")
 @options.settings("cache", "prices")
 @options.output
-def prune(
-    model: tuple[str, ...],
-    older_than: float | None,
-    status: tuple[str, ...],
-    frames: bool,
-    dry_run: bool,
-    yes: bool,
-    cache: str | None,
-    prices: str | None,
-    style: str,
-    as_json: bool,
-) -> None:
+def prune(frames: bool, dry_run: bool, yes: bool, style: str, as_json: bool, **given: Any) -> None:
     """Remove the calls that meet all the conditions given, or the decoded frames.
 
     Before it removes calls, it shows what would go and what that cost, and then asks.
@@ -77,16 +66,7 @@ def prune(
         question = f"Remove {counted(found['calls'], 'call')}? A run that needs them will make them again."
         return sys.stdin.isatty() and click.confirm(question, err=True)
 
-    result = cache_prune(
-        cache,
-        model=model,
-        older_than=older_than,
-        status=status,
-        frames=frames,
-        prices=prices,
-        confirm=confirm,
-        watcher=Terminal(),
-    )
+    result = cache_prune(frames=frames, confirm=confirm, watcher=Terminal(), **given)
     if as_json:
         print_result(result, [], style, as_json)
     if frames:

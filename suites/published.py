@@ -15,7 +15,7 @@ from egoqa.harness.core.settings import Settings
 from egoqa.harness.core.task import typed
 from egoqa.harness.data.splits import read_split, source_for
 from egoqa.harness.report.compare.comparison import Caveats, comparison
-from egoqa.harness.report.compare.paper import Figure, Reading, Scope, advice, check_columns, figures
+from egoqa.harness.report.compare.paper import Figure, Measured, Scope, advice, check_columns, figures
 from egoqa.harness.report.measures import judge_measures, own_measures
 from egoqa.harness.runs.record import Run
 from egoqa.suites.files import Suite, SuiteRow
@@ -31,7 +31,7 @@ class Published(NamedTuple):
     name: str  # of the figure, as the suite's file has it
     figure: Figure
     value: float
-    measured: Reading = Reading()
+    measured: Measured = Measured()
     note: str = ""
     seeds: Sequence[int] = ()
     caveats: Caveats = Caveats()

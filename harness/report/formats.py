@@ -5,7 +5,6 @@ import io
 import json
 import math
 import re
-import sys
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -13,8 +12,6 @@ from typing import TextIO
 
 from egoqa.errors import EgoqaError
 from egoqa.harness.report.table import Cell, Table
-
-FORMATS = ("text", "markdown", "latex", "csv", "json")
 
 # Controls, line and paragraph separators, direction marks, zero-width spaces, lone surrogates and tag characters.
 _UNSAFE = re.compile(
@@ -54,8 +51,6 @@ def render(tables: Sequence[Table], format: str) -> str:
     if format == "json":
         return json.dumps([_json(table) for table in tables], indent=2) + "\n"
     writers: dict[str, Callable[[Table], str]] = {"markdown": _markdown, "latex": _latex, "csv": _csv}
-    if format not in writers:
-        raise ValueError(f"cannot render {format!r}; choose from {', '.join(FORMATS[1:])}")
     preamble = "% Needs \\usepackage{booktabs,graphicx}\n" if format == "latex" else ""
     return preamble + "\n".join(map(writers[format], tables))
 
@@ -74,8 +69,7 @@ def show(tables: Sequence[Table], file: TextIO | None = None) -> None:
     from rich.table import Table as Grid
     from rich.text import Text
 
-    stream = file or sys.stdout
-    console = Console(file=stream, markup=False, emoji=False, highlight=False)
+    console = Console(file=file, markup=False, emoji=False, highlight=False)
     room = console.width
 
     def printable(text: str) -> str:

@@ -4,13 +4,16 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from msgspec import Struct
 
 from egoqa.harness.report import stats
 from egoqa.harness.report.table import Cell, number, percent, points, span
 from egoqa.harness.runs.record import Record, Run
+
+T = TypeVar("T")
+Key = TypeVar("Key")
 
 GOOD_SIM = 0.8
 
@@ -154,7 +157,12 @@ def measures(run: Run) -> dict[str, Measure]:
 
 def grouped(records: Sequence[Record], by: str) -> dict[str, list[Record]]:
     """By domain, category or type, in alphabetical order."""
-    groups = defaultdict(list)
-    for record in records:
-        groups[getattr(record, by) or "none"].append(record)
-    return dict(sorted(groups.items()))
+    return dict(sorted(group_by(records, lambda record: getattr(record, by) or "none").items()))
+
+
+def group_by(items: Iterable[T], key: Callable[[T], Key]) -> dict[Key, list[T]]:
+    """In the order in which the keys first occur."""
+    groups: dict[Key, list[T]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups

@@ -10,13 +10,13 @@ from egoqa.harness.core.chat import Phase
 from egoqa.harness.core.plural import counted
 from egoqa.harness.core.settings import changed_settings
 from egoqa.harness.core.sizes import size_text
-from egoqa.harness.report.estimate import Estimate
 from egoqa.harness.report.summary import (
     ERROR_SCORE,
-    Baselines,
     BlindScores,
+    Estimate,
     EvidenceRate,
     EvidenceRates,
+    GuessingScores,
     Scores,
     Summary,
 )
@@ -65,7 +65,7 @@ def estimate_tables(estimate: Estimate) -> list[Table]:
     ]
 
 
-def baselines_note(base: Baselines) -> str:
+def baselines_note(base: GuessingScores) -> str:
     chance, common = percent(base.chance).text, percent(base.most_common_accuracy).text
     return f"Chance is {chance}; always answering {base.most_common_letter} gives {common}."
 

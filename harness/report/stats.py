@@ -15,7 +15,7 @@ class Paired(NamedTuple):
     clusters: int
 
 
-class _Estimate(NamedTuple):
+class _Spread(NamedTuple):
     mean: float
     variance: float  # of the mean
     t: float  # how many standard errors the interval reaches
@@ -71,7 +71,7 @@ def _grouped(values: Sequence[float], clusters: Sequence[str]) -> list[list[floa
     return list(groups.values())
 
 
-def _estimate(groups: list[list[float]]) -> _Estimate | None:
+def _estimate(groups: list[list[float]]) -> _Spread | None:
     """The bias-reduced cluster-robust variance (CR2), with Bell and McCaffrey's degrees of freedom."""
     if len(groups) < 2:
         return None
@@ -85,7 +85,7 @@ def _estimate(groups: list[list[float]]) -> _Estimate | None:
     shares = [len(group) / n for group in groups]
     weights = [share * share / (1 - share) for share in shares]
     spread = math.fsum(s * s for s in shares) + math.fsum(weights) ** 2 - math.fsum(w * w for w in weights)
-    return _Estimate(mean, variance, t_quantile(max(1.0, 1 / spread)))
+    return _Spread(mean, variance, t_quantile(max(1.0, 1 / spread)))
 
 
 def t_quantile(df: float) -> float:

@@ -1,4 +1,4 @@
-"""Everything that is reported about one run."""
+"""Everything that is reported about one run, or about a dry run."""
 
 import statistics
 from collections import Counter, defaultdict
@@ -11,12 +11,14 @@ from msgspec.structs import asdict, replace
 
 from egoqa.cache.keys import Json
 from egoqa.errors import EgoqaError
+from egoqa.harness.core.plural import counted
 from egoqa.harness.core.sample import LETTERS
+from egoqa.harness.engine.dry_run import DryRun, seed_matters
 from egoqa.harness.methods.blind import RULES, credit
-from egoqa.harness.report.measures import ACCURACY, Mean, Measure, grouped, judges_of, measures
+from egoqa.harness.report.measures import ACCURACY, Mean, Measure, group_by, grouped, judges_of, measures
 from egoqa.harness.report.remarks import remarks
 from egoqa.harness.report.usage import TOKEN_KINDS, Expenses, expenses, prices_of
-from egoqa.harness.runs.record import STATUSES, Record, Run, Status
+from egoqa.harness.runs.record import STATUSES, Record, Run, Status, in_order
 
 GROUPINGS = ("domain", "category", "type")
 ERROR_SCORE = 1  # an answer that a judge scores no higher is an error
@@ -45,7 +47,7 @@ class Scores(Struct, frozen=True):
         return self.measures.get(measure.name, Mean())
 
 
-class Baselines(Struct, frozen=True):
+class GuessingScores(Struct, frozen=True):
     chance: float
     most_common_letter: str  # as the model saw it
     most_common_accuracy: float
@@ -119,13 +121,15 @@ class Summary:
         return {name: self._scores(part) for name, part in grouped(self.run.records, self.by).items()}
 
     @cached_property
-    def baselines(self) -> Baselines | None:
+    def baselines(self) -> GuessingScores | None:
         if not self.accuracy or self.run.header.open_ended:
             return None
         sizes = {sample.id: len(sample.options) for sample in self.run.samples}
         records = [record for record in self.run.records if record.answer is not None]
         letter, count = min(Counter(map(_shown_answer, records)).items(), key=lambda item: (-item[1], item[0]))
-        return Baselines(statistics.fmean(1 / sizes[record.id] for record in records), letter, count / len(records))
+        return GuessingScores(
+            statistics.fmean(1 / sizes[record.id] for record in records), letter, count / len(records)
+        )
 
     @cached_property
     def blind(self) -> BlindScores | None:
@@ -239,11 +243,8 @@ class Summary:
         means = {name: measure.mean(records) for name, measure in self.measures.items()}
         counts = Counter(record.status for record in records)
         labelled, accuracy = [record for record in records if record.correct is not None], self.accuracy or ACCURACY
-        by_shuffle = defaultdict(list)
-        for record in labelled:
-            if record.shuffle is not None:
-                by_shuffle[record.shuffle].append(record)
-        shuffles = [accuracy.over_records(part) for part in by_shuffle.values()]
+        by_shuffle = group_by(labelled, lambda record: record.shuffle)
+        shuffles = [accuracy.over_records(part) for shuffle, part in by_shuffle.items() if shuffle is not None]
         return Scores(
             n=len(records),
             questions=len({record.id for record in records}),
@@ -291,3 +292,49 @@ def evidence_rates(run: Run, by: str = "domain", accuracy: Measure | None = None
 def _shown_answer(record: Record) -> str:
     order = record.trials[0].order if record.trials else None
     return LETTERS[order.index(LETTERS.index(record.answer))] if order and record.answer else record.answer or ""
+
+
+class Estimate:
+    """The calls that are not in the cache. Those whose keys are in `seen` are left out, and the others added to it."""
+
+    def __init__(self, dry: DryRun, seen: set[str]) -> None:
+        new = in_order(call for call in dry.new_calls if call.key not in seen)
+        seen.update(new)
+        models = dict.fromkeys(model for model, _ in dry.misses)
+        hosted = [(model, new[job.key]) for model, job in dry.misses if not model.provider.local and job.key in new]
+        self.run, self.at_least = dry.run, not dry.saw_every_call
+        self.expenses = expenses(new.values(), dry.prices)
+        self.billed = expenses((call for _, call in hosted), dry.prices)
+        self.unpriced = [m.name for m, _ in hosted if m.provider.vendor and not dry.prices.knows(m.name)]
+        self.new_calls = len(new)
+        self.cached_calls = sum(call.phase.is_model_call for call in dry.run.calls.values()) - len(new)
+        self.evidence = evidence_rates(dry.run)
+        self.assumptions = list(dict.fromkeys(text for model in models if (text := model.provider.assumption())))
+        self.remarks = list(dry.run.header.remarks)
+        if submitted := new.keys() & {key for m in models for key in m.provider.submitted(m.store, m.identity)}:
+            calls = counted(len(submitted), "call")
+            self.remarks.insert(0, f"Already in a batch job, and billed even if not collected: {calls}.")
+
+    def to_json(self) -> Json:
+        header = self.run.header
+        return {
+            **to_builtins(self.expenses),
+            "settings": header.settings,
+            "adapter": header.adapter,
+            "uses_support": header.uses_support,
+            "frames": header.frames,
+            "n": len(self.run.records),
+            "cached_calls": self.cached_calls,
+            "new_calls": self.new_calls,
+            "new_usd": self.expenses.usd,
+            "hosted_usd": self.billed.usd,
+            "known_hosted_usd": self.billed.known_usd,
+            "unpriced": sorted(set(self.unpriced)),
+            "unpriced_calls": len(self.unpriced),
+            "at_least": self.at_least,
+            "seed_matters": seed_matters(self.run),
+            "evidence": to_builtins(self.evidence),
+            "seconds": None,
+            "assumptions": self.assumptions,
+            "remarks": self.remarks,
+        }

@@ -17,7 +17,7 @@ from egoqa.harness.prompting.lines import prompt_lines
 from egoqa.harness.prompting.orders import as_shown
 from egoqa.harness.report.table import Cells, Table, percent
 from egoqa.harness.report.usage import TOKEN_KINDS, prices_of
-from egoqa.harness.runs.record import STATUSES, Record, Run, Trial
+from egoqa.harness.runs.record import Record, Run, Trial
 
 _NOT_MADE = "<a reply that has not been made yet>"
 _ENDS = {"stop": "", "length": " (cut off by the output limit)", "blocked": " (blocked by the provider)"}
@@ -31,13 +31,11 @@ def transcript(run: Run, question: object) -> str:
     if not (sample := next((s for s in run.samples if name in (s.id, s.alias)), None)):
         first, last = run.samples[0].id, run.samples[-1].id
         raise EgoqaError(f"this run has no question {name!r}; its first id is {first} and its last is {last}")
-    writer = _Writer(run, sample)
+    writer = _Transcript(run, sample)
     return "\n".join(line for record in run.records if record.id == sample.id for line in writer.record(record)).strip()
 
 
 def reply_table(run: Run, status: str | None = None) -> Table:
-    if status not in (None, *STATUSES):
-        raise EgoqaError(f"--status must be one of {', '.join(STATUSES)}")
     records = [record for record in run.records if status in (None, record.status)]
     rows: list[Cells] = [
         [r.id + ("" if r.shuffle is None else f", shuffle {r.shuffle}"), r.status, r.prediction or "", r.answer or "",
@@ -79,7 +77,7 @@ def _own_calls(record: Record) -> list[str]:
     return [key for key in dict.fromkeys(keys) if key]
 
 
-class _Writer:
+class _Transcript:
     def __init__(self, run: Run, sample: Sample) -> None:
         self._run, self._sample, self._last = run, sample, Request(())
         self._names = _media_names(run, sample)

@@ -2,13 +2,12 @@
 
 import math
 import statistics
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from egoqa.cache.keys import Json
 from egoqa.harness.report.compare.comparison import comparison
-from egoqa.harness.report.measures import ACCURACY
+from egoqa.harness.report.measures import ACCURACY, group_by
 from egoqa.harness.report.stats import CONFIDENCE, paired_test
 from egoqa.harness.report.table import Cells, Table, count, percent
 from egoqa.harness.runs.record import Run
@@ -37,7 +36,7 @@ def choose(questions: Sequence[Scored]) -> Choice:
     """The overall best, where the first of equals wins, and the groups in which another passes a paired test."""
     means = _means(questions)
     default = means.index(max(means))
-    groups = _by_group(questions)
+    groups = group_by(questions, lambda question: question.group)
     # A group with too few videos cannot pass whatever its scores are, so it does not count as a test.
     testable = {name: part for name, part in groups.items() if 0.5 ** len({q.video for q in part}) < _RISK}
     level = _RISK / max(1, len(testable) * (len(means) - 1))
@@ -79,7 +78,7 @@ def tuning(runs: Sequence[Run], names: Sequence[str], measure: str | None) -> Js
     def row(part: Sequence[Scored], chosen: int) -> Json:
         return {"questions": len(part), "scores": dict(zip(names, _means(part), strict=True)), "chosen": names[chosen]}
 
-    groups = sorted(_by_group(questions).items())
+    groups = sorted(group_by(questions, lambda question: question.group).items())
     return row(questions, choice.default) | {
         "measure": by.label,
         "groups": [{"domain": g[0], "type": g[1], **row(part, choice.for_group(g))} for g, part in groups],
@@ -101,10 +100,3 @@ def tuning_table(tuned: Json) -> Table:
 
 def _means(questions: Sequence[Scored]) -> list[float]:
     return [math.fsum(scores) / len(scores) for scores in zip(*(q.scores for q in questions), strict=True)]
-
-
-def _by_group(questions: Sequence[Scored]) -> dict[tuple[str, str], list[Scored]]:
-    groups = defaultdict(list)
-    for question in questions:
-        groups[question.group].append(question)
-    return groups

@@ -1,7 +1,6 @@
 """Tokens, dollars, time and memory, derived from the calls."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import fields, replace
 
@@ -10,6 +9,7 @@ from msgspec.structs import asdict
 
 from egoqa.harness.money.prices import Cost, PriceBook
 from egoqa.harness.money.spending import as_if_alone
+from egoqa.harness.report.measures import group_by
 from egoqa.harness.runs.record import Call, Header
 
 TOKEN_KINDS = ("input", "cached", "output", "thinking")
@@ -50,19 +50,13 @@ def expenses(calls: Iterable[Call], prices: PriceBook) -> Expenses:
     alone = as_if_alone({call.key: call.response for call in made})
     made = [call if alone[call.key] is call.response else replace(call, response=alone[call.key]) for call in made]
     priced = [(call, prices.cost(call.model, call.response)) for call in made]
-    domains = {name: _phased(part) for name, part in sorted(_split(priced, "domain").items())}
-    return Expenses(**asdict(_phased(priced)), domains=domains, prices=[*map(prices.describe, _split(priced, "model"))])
-
-
-def _split(priced: Sequence[_Priced], by: str) -> dict[str, list[_Priced]]:
-    parts = defaultdict(list)
-    for item in priced:
-        parts[str(getattr(item[0], by))].append(item)
-    return parts
+    domains = {name: _phased(part) for name, part in sorted(group_by(priced, lambda item: item[0].domain).items())}
+    models = dict.fromkeys(call.model for call in made)
+    return Expenses(**asdict(_phased(priced)), domains=domains, prices=[*map(prices.describe, models)])
 
 
 def _phased(priced: Sequence[_Priced]) -> PhasedTotals:
-    phases = {name: _totals(part) for name, part in _split(priced, "phase").items()}
+    phases = {name: _totals(part) for name, part in group_by(priced, lambda item: str(item[0].phase)).items()}
     return PhasedTotals(**asdict(_totals(priced)), phases=phases)
 
 

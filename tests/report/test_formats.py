@@ -125,11 +125,6 @@ def test_a_label_cannot_hold_latex() -> None:
         render([Table("", ["n"], [], label="a}\\input{b")], "latex")
 
 
-def test_an_unknown_format_names_the_others() -> None:
-    with pytest.raises(ValueError, match="markdown, latex, csv, json"):
-        render([SCORES], "html")
-
-
 def test_show_is_compact_with_numbers_on_the_right() -> None:
     assert shown(SCORES).splitlines() == [
         "Accuracy",

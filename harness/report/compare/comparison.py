@@ -14,7 +14,7 @@ from egoqa.harness.core.plural import counted
 from egoqa.harness.report.compare.names import differences, run_names
 from egoqa.harness.report.compare.pairs import Pair, pairs
 from egoqa.harness.report.compare.questions import on_labelled_questions, on_shared_questions, with_other_media
-from egoqa.harness.report.measures import ACCURACY, SIM, JudgeMeasures, Mean, Measure, grouped, measures
+from egoqa.harness.report.measures import ACCURACY, SIM, JudgeMeasures, Mean, Measure, group_by, grouped, measures
 from egoqa.harness.report.remarks import remarks
 from egoqa.harness.report.summary import Scores, Summary, given_away
 from egoqa.harness.report.usage import TOKEN_KINDS
@@ -237,9 +237,8 @@ def comparison(
     shared = on_shared_questions(runs, names)
     cut = on_labelled_questions(shared)
     entries = [Entry.of(name, whole, part, by) for name, whole, part in zip(names, runs, cut, strict=True)]
-    alike = defaultdict(list)
-    for name, entry in zip(row_names or names, entries, strict=True):
-        alike[name].append(entry)
+    row_of = dict(zip(names, row_names or names, strict=True))
+    alike = group_by(entries, lambda entry: row_of[entry.name])
     rows = [Entry.folded(name, seeds) if len(seeds) > 1 else seeds[0] for name, seeds in alike.items()]
     tested = _tested(entries, measure)
     return Comparison(

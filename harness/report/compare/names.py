@@ -1,12 +1,13 @@
 """What tells runs apart: the settings that differ, short names made from them, and which differ only in their seed."""
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Hashable, Sequence
 from pathlib import PurePath
 
 from egoqa.cache.keys import Json, digest
 from egoqa.errors import EgoqaError
+from egoqa.harness.report.measures import group_by
 from egoqa.harness.runs.record import Run
 from egoqa.harness.runs.released.format_2 import method_code
 
@@ -54,11 +55,8 @@ def experiment_of(run: Run) -> Hashable:
 
 def seed_rows(names: Sequence[str], experiments: Sequence[Hashable], seeds: Sequence[int]) -> list[str]:
     """For each run, the name of its row. The seeds of one experiment share a row."""
-    alike = defaultdict(list)
-    for position, experiment in enumerate(experiments):
-        alike[experiment].append(position)
     rows: list[list[int]] = []
-    for members in alike.values():
+    for members in group_by(range(len(names)), experiments.__getitem__).values():
         # Runs with the same seed are repeats, which the user wants to see side by side.
         repeats = len({seeds[position] for position in members}) < len(members)
         rows += [[position] for position in members] if repeats else [members]

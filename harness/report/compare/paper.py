@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
@@ -13,7 +13,7 @@ from egoqa.errors import EgoqaError
 from egoqa.harness.core.chat import Phase
 from egoqa.harness.report.compare.comparison import Amounts, Caveats, Comparison, Entry, judges_in
 from egoqa.harness.report.compare.tables import deviation_notes
-from egoqa.harness.report.measures import JudgeMeasures, Measure, own_measures
+from egoqa.harness.report.measures import JudgeMeasures, Measure, group_by, own_measures
 from egoqa.harness.report.table import (
     Cell,
     Column,
@@ -36,11 +36,11 @@ _Amount = Callable[[Amounts], float | None]
 _BESIDE_ANSWERING = (Phase.DIALOGUE, Phase.JUDGE)
 _ALIASES = {"tokens": "input_tokens", "dollars": "usd", "time": "seconds", "memory": "peak_memory"}
 _RANKS: tuple[Rank, ...] = ("best", "second")
-Cited = Mapping[str, Mapping[str, Mapping[str, float]]]
+CitedFigures = Mapping[str, Mapping[str, Mapping[str, float]]]
 """Rows that were not run: by name and then by task, their published figures."""
 
 
-class Reading(NamedTuple):
+class Measured(NamedTuple):
     value: float | None = None
     std: float | None = None  # over seeds, or else over shuffles
     interval: list[float] | None = None
@@ -52,7 +52,7 @@ class Figure:
     name: str
     label: str
     unit: Unit
-    read: Callable[[Entry], Reading]
+    read: Callable[[Entry], Measured]
     measure: Measure | None = None  # for a score, of which more is better
     judge: str | None = None  # whose verdicts it comes from
     answering: bool = False  # a cost without building the dialogues, which is done once, and without the judges
@@ -91,11 +91,11 @@ class Layout:
 
 
 @dataclass(frozen=True)
-class _Column:
+class _FigureColumn:
     task: str
     figure: Figure
     header: str
-    readings: dict[str, Reading] = field(default_factory=dict)  # by the row's name
+    readings: dict[str, Measured] = field(default_factory=dict)  # by the row's name
 
 
 def figures(scope: Scope) -> dict[str, Figure]:
@@ -103,8 +103,8 @@ def figures(scope: Scope) -> dict[str, Figure]:
     listed = [
         *_group_figures(scope),
         *(_score(scope, measure) for measure in scope.measures),
-        Figure("std", "SD", "share", lambda row: Reading(row.std())),
-        Figure("questions", "Questions", "count", lambda row: Reading(row.summary.overall.questions)),
+        Figure("std", "SD", "share", lambda row: Measured(row.std())),
+        Figure("questions", "Questions", "count", lambda row: Measured(row.summary.overall.questions)),
         *_costs(),
         *_of_judges(scope),
     ]
@@ -147,16 +147,14 @@ def check_columns(columns: Sequence[str], scopes: Mapping[str, Scope]) -> None:
             raise EgoqaError(f"there is no column {asked!r}; {advice(asked, known)}")
 
 
-def paper_table(comparisons: Mapping[str, Comparison], layout: Layout, cited: Cited | None = None) -> Table:
+def paper_table(comparisons: Mapping[str, Comparison], layout: Layout, cited: CitedFigures | None = None) -> Table:
     """`comparisons` are by task. Rows of the same name in several of them are joined into one."""
     cited = cited or {}
     scopes = {task: Scope.of(compared) for task, compared in comparisons.items()}
     asked = layout.columns or [f"{task}:{name}" for task, found in comparisons.items() for name in _usual(found)]
     columns = _told_apart([column for text in asked for column in _named(text, scopes)])
     columns = [_filled(column, comparisons[column.task], cited) for column in columns]
-    alike = defaultdict(list)
-    for row in (row for compared in comparisons.values() for row in compared.rows):
-        alike[row.name].append(row)
+    alike = group_by((row for compared in comparisons.values() for row in compared.rows), lambda row: row.name)
     # A row has the warnings that it has in any task.
     joined = [replace(rows[0], caveats=Caveats.worst([row.caveats for row in rows])) for rows in alike.values()]
     labels = {name: f"{name}†" for name in cited} | {row.name: row.label for row in joined}
@@ -198,40 +196,40 @@ def _of_judges(scope: Scope) -> Iterator[Figure]:
 
 def _costs() -> Iterator[Figure]:
     def both(name: str, label: str, unit: Unit, amount: _Amount) -> Iterator[Figure]:
-        yield Figure(name, label.capitalize(), unit, lambda row: Reading(amount(row.amounts())))
+        yield Figure(name, label.capitalize(), unit, lambda row: Measured(amount(row.amounts())))
         yield Figure(f"answering_{name}", f"Answering {label}", unit, partial(_read_answering, amount), answering=True)
 
     def tokens(kind: str) -> _Amount:
         return lambda amounts: amounts.tokens[kind]
 
-    yield Figure("peak_memory", "Memory", "bytes", lambda row: Reading(row.peak_memory))
+    yield Figure("peak_memory", "Memory", "bytes", lambda row: Measured(row.peak_memory))
     for kind in TOKEN_KINDS:
         yield from both(f"{kind}_tokens", f"{kind} tokens", "tokens", tokens(kind))
     yield from both("usd", "dollars", "dollars", lambda amounts: amounts.usd)
     yield from both("seconds", "time", "seconds", lambda amounts: amounts.seconds)
 
 
-def _read(measure: Measure, group: str | None, row: Entry) -> Reading:
+def _read(measure: Measure, group: str | None, row: Entry) -> Measured:
     if group is not None and group not in row.summary.groups:
-        return Reading()
+        return Measured()
     mean = row.mean(measure, group)
-    return Reading(mean.mean, row.std(measure, group), mean.interval, mean.questions)
+    return Measured(mean.mean, row.std(measure, group), mean.interval, mean.questions)
 
 
-def _read_errors(judge: str, score: Measure, kind: str | None, row: Entry) -> Reading:
+def _read_errors(judge: str, score: Measure, kind: str | None, row: Entry) -> Measured:
     """How many answers the judge scored 1 or less or, of those, the share that one type of question has."""
     if judge not in row.summary.verdicts:
-        return Reading()
+        return Measured()
     errors = row.summary.verdicts[judge].errors_by_type
     total, questions = sum(errors.values()), row.mean(score).questions
     if kind is None:
-        return Reading(total / len(row.members), questions=questions)
-    return Reading(errors.get(kind, 0) / total if total else None, questions=questions)
+        return Measured(total / len(row.members), questions=questions)
+    return Measured(errors.get(kind, 0) / total if total else None, questions=questions)
 
 
-def _read_answering(amount: _Amount, row: Entry) -> Reading:
+def _read_answering(amount: _Amount, row: Entry) -> Measured:
     parts = [amount(row.amounts(phase)) for phase in row.phases if phase not in _BESIDE_ANSWERING]
-    return Reading(math.fsum(filter(None, parts)) if parts and None not in parts else None)
+    return Measured(math.fsum(filter(None, parts)) if parts and None not in parts else None)
 
 
 def _usual(compared: Comparison) -> list[str]:
@@ -241,44 +239,44 @@ def _usual(compared: Comparison) -> list[str]:
     return [accuracy.name, *(measure.name for measure in others if measure.judge or measure.name in compared.measures)]
 
 
-def _named(text: str, scopes: Mapping[str, Scope]) -> list[_Column]:
+def _named(text: str, scopes: Mapping[str, Scope]) -> list[_FigureColumn]:
     """The columns that `[TASK:]NAME[=HEADER]` stands for. Without a task, there is one for each task that has it."""
     asked, _, header = text.partition("=")
     found = []
     for task, scope in scopes.items():
         name = asked.removeprefix(f"{task}:")
         if name == "domains":
-            found += [_Column(task, figure, figure.label) for figure in _group_figures(scope)]
+            found += [_FigureColumn(task, figure, figure.label) for figure in _group_figures(scope)]
         elif figure := figures(scope).get(name):
-            found.append(_Column(task, figure, header or figure.label))
+            found.append(_FigureColumn(task, figure, header or figure.label))
     return found
 
 
-def _told_apart(columns: Sequence[_Column]) -> list[_Column]:
+def _told_apart(columns: Sequence[_FigureColumn]) -> list[_FigureColumn]:
     """Where headers repeat, each says its task or its judge."""
     uses = Counter(column.header for column in columns)
     several_tasks = len({column.task for column in columns}) > 1
 
-    def header(column: _Column) -> str:
+    def header(column: _FigureColumn) -> str:
         owner = column.task if several_tasks else column.figure.judge
         return f"{column.header} ({owner})" if owner and uses[column.header] > 1 else column.header
 
     return [replace(column, header=header(column)) for column in columns]
 
 
-def _filled(column: _Column, compared: Comparison, cited: Cited) -> _Column:
+def _filled(column: _FigureColumn, compared: Comparison, cited: CitedFigures) -> _FigureColumn:
     known, wanted, readings = figures(Scope.of(compared)), column.figure.name, {}
     for row, by_task in cited.items():
         # A figure may be published under another of its names, such as "overall".
         published = {known[name].name: value for name, value in by_task.get(column.task, {}).items() if name in known}
-        readings[row] = Reading(published.get(wanted), published.get("std") if wanted == "accuracy" else None)
+        readings[row] = Measured(published.get(wanted), published.get("std") if wanted == "accuracy" else None)
     return replace(column, readings=readings | {row.name: column.figure.read(row) for row in compared.rows})
 
 
-def _cells(column: _Column, rows: list[str], ranked: list[str], std_apart: bool) -> list[Column]:
+def _cells(column: _FigureColumn, rows: list[str], ranked: list[str], std_apart: bool) -> list[Column]:
     """The column's header and cells, and those of its deviations if they stand apart."""
     figure = column.figure
-    readings = {name: column.readings.get(name, Reading()) for name in rows}
+    readings = {name: column.readings.get(name, Measured()) for name in rows}
 
     def text(value: float | None) -> str:
         if value is None:
@@ -298,7 +296,7 @@ def _cells(column: _Column, rows: list[str], ranked: list[str], std_apart: bool)
     return [(column.header, cells)]
 
 
-def _notes(comparisons: Mapping[str, Comparison], columns: Sequence[_Column], layout: Layout) -> list[str]:
+def _notes(comparisons: Mapping[str, Comparison], columns: Sequence[_FigureColumn], layout: Layout) -> list[str]:
     notes = []
     if not layout.std_apart:
         notes.append(_legend(columns))
@@ -319,7 +317,7 @@ def _notes(comparisons: Mapping[str, Comparison], columns: Sequence[_Column], la
     return list(dict.fromkeys(filter(None, notes)))
 
 
-def _legend(columns: Sequence[_Column]) -> str:
+def _legend(columns: Sequence[_FigureColumn]) -> str:
     sentences = []
     if any(column.figure.unit == "share" for column in columns):
         scales = [column.figure.measure.scale for column in columns if column.figure.measure]
@@ -330,7 +328,7 @@ def _legend(columns: Sequence[_Column]) -> str:
     return " ".join(sentences)
 
 
-def _sizes(columns: Sequence[_Column]) -> str:
+def _sizes(columns: Sequence[_FigureColumn]) -> str:
     """Such as "957", or "animal 183; Overall 957"."""
     by_size: dict[str, list[str]] = {}
     for column in columns:

@@ -1,6 +1,6 @@
 """The page's details, as data: each question with its frames and every run's result, and the dialogues."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from egoqa.cache.keys import Json
@@ -12,7 +12,15 @@ from egoqa.harness.prompting.frames import FramePlan
 from egoqa.harness.report.compare.comparison import Comparison
 from egoqa.harness.report.compare.pairs import same_answer
 from egoqa.harness.report.compare.questions import choices
-from egoqa.harness.report.measures import EXACT_MATCH, Measure, judge_measures, judges_of, measures, own_measures
+from egoqa.harness.report.measures import (
+    EXACT_MATCH,
+    Measure,
+    group_by,
+    judge_measures,
+    judges_of,
+    measures,
+    own_measures,
+)
 from egoqa.harness.report.page.prompts import Prompts, present, seconds_text
 from egoqa.harness.report.table import number, percent
 from egoqa.harness.runs.record import Dialogue, Exchange, Record, Run, Shown, Trial
@@ -38,7 +46,7 @@ def _question_rows(
     runs: Sequence[Run], measure: Measure | None, dialogues: Sequence[dict[str, int]], prompts: Prompts
 ) -> list[Json]:
     """`runs` have the same questions. `dialogues` has, for each run and question, the number of its dialogue."""
-    columns = [_Results(run, position, measure, prompts).rows() for position, run in enumerate(runs)]
+    columns = [_RunResults(run, position, measure, prompts).rows() for position, run in enumerate(runs)]
     chosen, labels = [choices(run) for run in runs], {record.id: record for record in runs[0].records}
     rows = []
     for samples, results in zip(zip(*(r.samples for r in runs), strict=True), zip(*columns, strict=True), strict=True):
@@ -74,7 +82,7 @@ def _unasked(samples: Sequence[Sample], prompts: Prompts) -> int | None:
     return None
 
 
-class _Results:
+class _RunResults:
     """A result has a take for each shuffle, and a take has a trial for each vote."""
 
     def __init__(self, run: Run, position: int, measure: Measure | None, prompts: Prompts) -> None:
@@ -83,10 +91,7 @@ class _Results:
         self._values, self._judges = self._measure.values(run.records) if self._measure else {}, judges_of(run)
 
     def rows(self) -> list[Json]:
-        by_id: defaultdict[str, list[Record]] = defaultdict(list)
-        for record in self._run.records:
-            by_id[record.id].append(record)
-        rows = []
+        by_id, rows = group_by(self._run.records, lambda record: record.id), []
         for sample in self._run.samples:
             records = by_id[sample.id]
             row = _choice(records) | self._verdict(records)
@@ -204,15 +209,12 @@ def _dialogue_of(run: Run) -> dict[str, int]:
 def _dialogue_rows(run: Run, position: int, places: dict[str, int], prompts: Prompts) -> list[Json]:
     """`position` is the run's on the page."""
     support = {sample.id: sample for sample in run.support}
-    asked: defaultdict[int, list[Record]] = defaultdict(list)
-    for record in run.records:
-        if record.id in places and record.trials:
-            asked[places[record.id]].append(record)
+    asked = group_by((r for r in run.records if r.id in places and r.trials), lambda record: places[record.id])
     rows = []
     for place, dialogue in enumerate(run.dialogues):
-        row: Json = dialogue.to_json() | {"run": position, "used": bool(asked[place])}
+        row: Json = dialogue.to_json() | {"run": position, "used": place in asked}
         # A group's questions share their prefix, so the first one tells what all of them were given.
-        sent = _sent(dialogue, support, list(_prompts(run, asked[place][0])) if asked[place] else [])
+        sent = _sent(dialogue, support, list(_prompts(run, asked[place][0])) if place in asked else [])
         for exchange, message in zip(row["exchanges"], sent, strict=True):
             exchange["sent"] = message is not None
             if message and (sample := support.get(exchange["support_id"])):

@@ -34,7 +34,7 @@ class Grade(NamedTuple):
     every: int = 1  # one frame in so many is kept
 
 
-class _Shot(NamedTuple):
+class _Thumbnail(NamedTuple):
     time: float | None  # a video frame's, rounded as its timestamp is
     data: str | None
 
@@ -106,16 +106,16 @@ class _Sheet:
     """Each part's shots, and the bytes that they take. Videos' windows overlap, so a picture can serve many shots."""
 
     def __init__(self) -> None:
-        self.shots: dict[int, list[_Shot] | str] = {}
+        self.shots: dict[int, list[_Thumbnail] | str] = {}
         self.size = 0
         self._uses: Counter[str] = Counter()
 
-    def put(self, position: int, shots: list[_Shot] | str) -> None:
+    def put(self, position: int, shots: list[_Thumbnail] | str) -> None:
         self._count(self.shots.get(position, []), -1)
         self._count(shots, 1)
         self.shots[position] = shots
 
-    def _count(self, shots: list[_Shot] | str, change: int) -> None:
+    def _count(self, shots: list[_Thumbnail] | str, change: int) -> None:
         for shot in [] if isinstance(shots, str) else shots:
             self.size += change * _INDEX_BYTES
             if shot.data:
@@ -125,7 +125,7 @@ class _Sheet:
                     self.size += change * (len(shot.data) + 1)
 
 
-def _collected(parts: Sequence[Media], shots_of: Mapping[int, list[_Shot] | str], grade: Grade) -> Thumbnails:
+def _collected(parts: Sequence[Media], shots_of: Mapping[int, list[_Thumbnail] | str], grade: Grade) -> Thumbnails:
     made = Thumbnails(grade=grade)
     numbers: dict[str, int] = {}
     for position, part in enumerate(parts):
@@ -166,13 +166,13 @@ def _probe(store: FrameStore, part: Media) -> list["Picture"]:
         return []  # `_shots` names the fault
 
 
-def _shots(grade: Grade, store: FrameStore, numbered: tuple[int, Media]) -> list[_Shot] | str:
+def _shots(grade: Grade, store: FrameStore, numbered: tuple[int, Media]) -> list[_Thumbnail] | str:
     """The part's frames, or why there are none; the reason is empty if the file was never found."""
     position, part = numbered
     if not part.path:
         return ""
     if isinstance(part, Image) and position % grade.every:
-        return [_Shot(None, None)]
+        return [_Thumbnail(None, None)]
     try:
         pictures = _pictures(part, grade.side, store)
     except EgoqaError as error:
@@ -181,7 +181,7 @@ def _shots(grade: Grade, store: FrameStore, numbered: tuple[int, Media]) -> list
             "the file changed during the run; run the command again", "not the file that the run saw"
         )
     return [
-        _Shot(time, _encoded(grade, picture) if index % grade.every == 0 else None)
+        _Thumbnail(time, _encoded(grade, picture) if index % grade.every == 0 else None)
         for index, (time, picture) in enumerate(pictures)
     ]
 

@@ -13,6 +13,8 @@ from typing import Any
 
 # Threads that spin while they wait slow torch down severalfold as soon as anything else wants a core.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+# As the command line does.
+os.environ |= {"TRANSFORMERS_VERBOSITY": "error", "HF_HUB_DISABLE_PROGRESS_BARS": "1", "EGOQA_KEEP_FREED_MEMORY": "1"}
 
 import torch
 

@@ -22,7 +22,7 @@ from egoqa.harness.models.cached import TRAINING_FILE
 
 FORMAT = 1
 
-State = Literal["new", "unfinished", "finished"]
+TrainingState = Literal["new", "unfinished", "finished"]
 
 _CONFIGS = ("adapter_config.json", "config.json")
 _RESUME_ONLY = ("optimizer", "scheduler.pt", "scaler.pt", "rng_state", "trainer_state.json", "pytorch_model_fsdp")
@@ -63,7 +63,7 @@ class Folder:
             raise EgoqaError(f"{self.path} is one checkpoint of a training; choose another --out")
         return held
 
-    def state(self, wanted: Json, overwrite: bool) -> State:
+    def state(self, wanted: Json, overwrite: bool) -> TrainingState:
         """Raises where the folder holds something else. `overwrite` still resumes, so a command can be repeated."""
         if not (held := self.require_ours()):
             return "new"

@@ -23,7 +23,7 @@ from egoqa.harness.models.released import CAREFUL_PROMPTS
 _AHEAD = 8
 
 
-class Path(Protocol):
+class AnswerPath(Protocol):
     rows: int  # the most requests that it answers at once
     choose: Chooser
 
@@ -42,7 +42,7 @@ class Replica:
             raise EgoqaError(f"the chat template of {spec} could not be read when the run began; run it again")
         notify(f"{spec} runs on {self.loaded.device_name} in {dtype}.")
         cpu.speed_up(self.loaded.model)
-        self.path: Path = Plain(self.loaded, self.encoder)
+        self.path: AnswerPath = Plain(self.loaded, self.encoder)
         if is_quantised(self.loaded.model):
             self._first_pass()
         self._video_is_unprobed = spec.reuse and self._probe(video=False)

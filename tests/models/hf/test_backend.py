@@ -45,6 +45,14 @@ def test_the_device_is_said_and_recorded(tiny, tmp_path):
     assert (notes, reply.device) == ([f"hf/{tiny(OTHER)} runs on {name} in float32."], name)
 
 
+def test_a_program_s_logging_and_allocator_are_left_alone(tiny, monkeypatch, caplog):
+    monkeypatch.delenv("EGOQA_KEEP_FREED_MEMORY", raising=False)
+    monkeypatch.setattr("egoqa.harness.models.hf.cpu.ctypes", None)
+    caplog.set_level("INFO", "transformers")
+    with opened(tiny(OTHER)):
+        assert transformers.logging.get_verbosity() == transformers.logging.INFO
+
+
 def test_a_word_counts_by_its_likeliest_spelling(tiny, tmp_path):
     request = group(tmp_path, decoding=Decoding(1, choices=("Yes", "No")))[1]
     with opened(tiny("qwen3_vl")) as backend:

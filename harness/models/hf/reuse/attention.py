@@ -28,7 +28,7 @@ _UNSEEN = 1 << 30
 _SPLIT_ON = ("cpu",)
 _UNSUPPORTED = ("softcap", "s_aux", "position_bias")
 
-Rule = Callable[..., torch.Tensor]
+MaskRule = Callable[..., torch.Tensor]
 
 
 class _OnDevices:
@@ -63,7 +63,7 @@ class PromptPass:
         self._cache, self._all, self._new, self._count = cache, _Slots(slots), _OnDevices(slots[-count:]), count
         self._first_seen: dict[int, tuple[torch.Tensor, int]] = {}
 
-    def mask(self, rule: Rule, device: torch.device) -> torch.Tensor:
+    def mask(self, rule: MaskRule, device: torch.device) -> torch.Tensor:
         places = torch.arange(self._all.count, device=device)
         return _evaluated(rule, places[-self._count :, None], places[None])[None, None]
 
@@ -117,7 +117,7 @@ class ReplySteps:
     def advance(self) -> None:
         self._step, self._biases = self._step + 1, {}
 
-    def mask(self, rule: Rule, device: torch.device) -> torch.Tensor:
+    def mask(self, rule: MaskRule, device: torch.device) -> torch.Tensor:
         return _evaluated(rule, self._starts.on(device) + self._step, self._places.on(device))[:, None, None]
 
     def attend(self, index: int, query: Any, key: Any, value: Any, mask: Any, scale: float | None) -> Any:
@@ -169,7 +169,7 @@ def _bands(replies: Sequence[Numbers]) -> Iterator[tuple[slice, Numbers]]:
         start = end
 
 
-def _evaluated(rule: Rule, queries: torch.Tensor, keys: torch.Tensor) -> torch.Tensor:
+def _evaluated(rule: MaskRule, queries: torch.Tensor, keys: torch.Tensor) -> torch.Tensor:
     first = queries.new_zeros(1, 1)  # of the batch, and of the heads
     return rule(first, first, queries, keys).expand(len(queries), keys.shape[1])
 

@@ -18,7 +18,7 @@ Numbers = NDArray[np.int64]
 _GRIDS = ("image_grid_thw", "video_grid_thw", "second_per_grid_ts")
 
 
-class Span(NamedTuple):
+class ShotSpan(NamedTuple):
     """From the first to the last token that a shot's features fill."""
 
     start: int
@@ -29,7 +29,7 @@ class Span(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Prompt:
     ids: Numbers
-    spans: Sequence[Span]
+    spans: Sequence[ShotSpan]
     marks: Numbers  # the ids, but each span begins with a negative number that stands for its shot
 
     def __len__(self) -> int:
@@ -87,7 +87,7 @@ class Tokenizer:
         marks = ids.copy()
         for shot, lengths in zip(ordered, runs, strict=True):
             own = places[first : (first := first + len(lengths))]
-            spans.append(Span(int(ends[own[0]] - repeats[own[0]]), int(ends[own[-1]]), shot))
+            spans.append(ShotSpan(int(ends[own[0]] - repeats[own[0]]), int(ends[own[-1]]), shot))
             marks[spans[-1].start] = -self._numbers.setdefault(shot.key, len(self._numbers) + 1)
         return Prompt(ids, spans, marks)
 

@@ -9,6 +9,7 @@ import pytest
 
 from egoqa import api
 from egoqa.api import Answer, Method, say
+from egoqa.harness.engine.provenance import module_digests
 from kit.colours import OPTIONS, write_table
 from kit.data import draw
 from kit.servers import error
@@ -97,7 +98,8 @@ def test_a_run_in_which_repeats_shared_one_reply_replays_and_is_not_overwritten(
         released.setattr("egoqa.harness.engine.planning.code_of", lambda method: None)
         run(method=Five(), temperature=0.7, limit=1, out="run")
     header = json.loads(Path("run/run.json").read_text())
-    Path("run/run.json").write_text(json.dumps(header | {"versions": {}}))
+    as_released = {"versions": {}, "plugins": module_digests([__name__])}
+    Path("run/run.json").write_text(json.dumps(header | as_released))
     assert api.replay("run", trust=[Five]).ok
     with pytest.raises(api.EgoqaError, match="question 1 was answered in another way"):
         run(method=Five(), temperature=0.7, limit=1, out="run")

@@ -192,7 +192,7 @@ def test_lengths_are_exact_at_the_limit(tiny, seen, family, video_input):
     longest = max(PromptEncoder(loaded).encode(schedule.forms[0].chat(index, 0)).length for index in range(2))
 
     def check(limit):
-        check_lengths(replace(schedule, recipe=replace(schedule.recipe, max_length=limit)), loaded, api.Watcher())
+        check_lengths(replace(schedule, recipe=schedule.recipe.replace(max_length=limit)), loaded, api.Watcher())
 
     check(longest)
     with pytest.raises(EgoqaError, match=f"has {longest} tokens"):

@@ -76,7 +76,8 @@ def ask(
         raise EgoqaError("--model is needed, as in --model hf/Qwen/Qwen3-VL-4B-Instruct")
     method = make_method(given.method, given.method_option)
     given = for_run(task, method, given.replace(task=name), watcher)
-    given = given.replace(shuffles=0, video=given.video, domain=(), type=())  # whatever the task's defaults are
+    # Whatever the task's defaults are.
+    given = given.replace(shuffles=0, video=given.video, classify=given.classify, domain=(), type=())
     try:
         with ModelsInUse(given, watcher) as models:
             plan = plan_answers(task, method, models, sample)
@@ -133,7 +134,10 @@ def _server_of(lender: SavedRun, given: Json) -> Json:
     if not has_server(model):
         return {}
     server = {} if "base_url" in given else data_locations.recall_server(header.identity_note)
-    provider = provider_for(model, base_url=(server | given).get("base_url"), revision=header.settings["revision"])
+    options = {
+        name: header.settings[name] for name in header.settings.keys() & {"revision", *Settings.needing(Need.PROVIDER)}
+    }
+    provider = provider_for(model, base_url=(server | given).get("base_url"), **options)
     moved = "base_url" in given and not provider.vendor
     if identity_note(provider.spec) != header.identity_note and not moved:
         raise EgoqaError(

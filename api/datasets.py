@@ -40,7 +40,7 @@ def check_data(task: str, *, watcher: Watcher | None = None, **settings: Any) ->
     found, parsed = task_for(Settings.parse(settings | {"task": task}))
     source = source_for(found, parsed)
     rows: list[list[str | Cell]] = []
-    for split in [parsed.split] if parsed.split else found.splits:
+    for split in [parsed.given["split"]] if "split" in parsed.given else found.splits:
         before = len(source.problems)
         samples: list[Sample] = []
         try:

@@ -7,6 +7,7 @@ from egoqa.harness.core.plugins import Trust
 from egoqa.harness.core.settings import Settings
 from egoqa.harness.core.task import Task
 from egoqa.harness.data.splits import source_for
+from egoqa.harness.engine.resolving import with_task_defaults
 from egoqa.harness.methods import METHODS
 from egoqa.harness.methods.base import Method
 from egoqa.harness.methods.options import make_method
@@ -20,11 +21,13 @@ def load_task(name: str) -> Task:
 
 
 def task_for(settings: Settings) -> tuple[Task, Settings]:
-    """The task that the settings name, or the variant of it that suits their data, with its name in the settings."""
+    """The task that the settings name, or its variant that suits their data, and the settings over its defaults."""
     task = load_task(settings.task)
-    if settings.data and (name := task.variant(source_for(task, settings), settings.split or task.splits[0])):
-        return load_task(name), settings.replace(task=name)
-    return task, settings
+    laid = with_task_defaults(task, settings)
+    if laid.data and (name := task.variant(source_for(task, laid), laid.split or task.splits[0])):
+        task = load_task(name)
+        laid = with_task_defaults(task, settings.replace(task=name))
+    return task, laid
 
 
 def trusted_task(name: str, trust: Trust) -> Task:

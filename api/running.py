@@ -13,7 +13,7 @@ from egoqa.harness.core.task import Task
 from egoqa.harness.core.watcher import Watcher
 from egoqa.harness.engine.dry_run import DryRun
 from egoqa.harness.engine.models_in_use import ModelsInUse
-from egoqa.harness.engine.resolving import for_run, with_task_defaults
+from egoqa.harness.engine.resolving import for_run
 from egoqa.harness.engine.running import estimate_run, make_run
 from egoqa.harness.methods.base import Method
 from egoqa.harness.methods.options import make_method, name_of
@@ -93,6 +93,5 @@ def _parse(task: str, settings: Json, trust: Trust, watcher: Watcher) -> tuple[T
     instance = settings["method"] if isinstance(settings.get("method"), Method) else None
     named = {"task": task} | ({"method": name_of(instance)} if instance else {})
     found, given = task_for(Settings.parse(settings | named))
-    given = with_task_defaults(found, given)
     method = make_method(given.method, given.method_option, instance=instance, trust=trust)
     return found, for_run(found, method, given, watcher), method

@@ -11,12 +11,11 @@ from egoqa.harness.core.plugins import Trust, reporting_user_mistakes
 from egoqa.harness.core.settings import Settings
 from egoqa.harness.core.watcher import Watcher
 from egoqa.harness.engine.models_in_use import ModelsInUse
-from egoqa.harness.engine.resolving import without_idle
+from egoqa.harness.engine.resolving import for_scoring
 from egoqa.harness.engine.saved import replaying
 from egoqa.harness.engine.saved.dataset import dataset_differences
 from egoqa.harness.engine.saved.rereading import read_today
 from egoqa.harness.engine.saved.scoring import score_predictions, score_run
-from egoqa.harness.models.resolver import idle_model_settings
 from egoqa.harness.money.spending import Spending
 from egoqa.harness.report.remarks import reading_remark
 from egoqa.harness.runs.reading import read_run
@@ -40,13 +39,13 @@ def score(
     is for `task="egocross"` unless told otherwise, and is saved as a run only if `out` is given.
     """
     path, given, watcher = user_path(source), Settings.parse(settings), watcher or Watcher()
-    given = without_idle(given, idle_model_settings(given, given.graders), given.graders, watcher)
     if path.is_dir():
         saved = read_run(path)
-        with ModelsInUse(given, watcher, spending=spending) as models:
-            return Run.of(score_run(trusted_task(saved.header.settings["task"], trust), saved, drop_judge, models))
+        task = trusted_task(saved.header.settings["task"], trust)
+        with ModelsInUse(for_scoring(task, given, watcher), watcher, spending=spending) as models:
+            return Run.of(score_run(task, saved, drop_judge, models))
     task, given = task_for(given.replace(task=given.task or DEFAULT_TASK))
-    with ModelsInUse(given, watcher, spending=spending) as models:
+    with ModelsInUse(for_scoring(task, given, watcher), watcher, spending=spending) as models:
         return Run.of(score_predictions(task, path, column, drop_judge, models))
 
 

@@ -1,5 +1,6 @@
 """Fine-tuning, and checking that it could start."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
@@ -11,9 +12,11 @@ from egoqa.cache.keys import Json
 from egoqa.cache.store import Store
 from egoqa.errors import EgoqaError, require
 from egoqa.harness.core.files import user_path
+from egoqa.harness.core.options import flag
 from egoqa.harness.core.plugins import reporting_user_mistakes
 from egoqa.harness.core.plural import counted
 from egoqa.harness.core.watcher import Watcher
+from egoqa.harness.engine.resolving import name_unused
 from egoqa.harness.train import processes
 from egoqa.harness.train.folder import Folder, read_record
 from egoqa.harness.train.plan import TrainingPlan, plan_training, vetted
@@ -75,6 +78,11 @@ def _planned(name: str, values: Json, watcher: Watcher, online: bool) -> Iterato
     settings, _ = parse_training(values, task.recipe)
     task, _ = task_for(settings.replace(task=name, split=trainable_split(task, settings.split)))
     settings, recipe = parse_training(values, task.recipe)
+    unused = defaultdict(list)
+    for option, needed in recipe.idle().items():
+        if values.get(option) is not None:
+            unused[f"only for {needed}"].append(flag(option))
+    name_unused(unused, watcher)
     if not settings.out:
         raise EgoqaError("--out is needed: the folder for the adapter or model")
     if online:

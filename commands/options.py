@@ -88,7 +88,7 @@ trust = click.option(
 def _flag(about: Option, required: bool) -> Flag:
     name, text = flag(about.name), about.help + (" May be repeated." if about.many else "")
     if about.kind is bool:
-        name = f"{name}/{flag(about.name, False)}" if about.default else name
+        name = f"{name}/{flag(about.name, False)}" if about.default or about.recorded else name
     elif about.default not in (None, "", ()):
         text += f"  [default: {about.default}]"
     names = [name, *filter(None, [about.short]), about.name]

@@ -28,7 +28,7 @@ from egoqa.harness.runs.layout import slug
 from egoqa.suites.files import TRAINED_WITH, Suite, SuiteRow, blaming, read_suite, short_name, with_seedless_names
 from egoqa.suites.published import check_figure_names
 
-_WHOLE_SUITE = ("out", "budget")
+_NOT_FOR_ROWS = ("out", "budget")
 _DECISIVE_PLACES = ("data", "support_data", "prompts", "base_url", "adapter", "dialogues")
 
 
@@ -95,8 +95,9 @@ def plan_suite(
 
 def run_folder_name(row: SuiteRow) -> str:
     """By the row's settings too, so that a trial with --limit does not stand in the way of the full run."""
-    settings = Settings.parse(row.settings)
-    recorded = changed_settings(settings.recorded())
+    own, task = Settings.parse(row.settings), load_task(row.task)
+    settings, recorded = with_task_defaults(task, own), changed_settings(own.recorded())
+    recorded |= {name: value for name, value in own.recorded().items() if name in task.defaults.keys() & own.given}
     if settings.prompts:
         recorded["prompts"] = read_templates(user_path(settings.prompts))
     if settings.method_option or settings.method not in METHODS.built_in:
@@ -145,8 +146,8 @@ def _swapped(row: SuiteRow, swaps: Mapping[str, str]) -> SuiteRow:
     if models == _models(row):
         return row
     name = row.name if model == row.model else _renamed(row.name, short_name(row.model), short_name(model))
-    reader = {"reader": graders.pop()} if "reader" in row.settings else {}
-    return replace(row, name=name, settings=row.settings | {"model": model, "judge": graders} | reader)
+    changed: Json = {"model": model} | ({"reader": graders.pop()} if "reader" in row.settings else {})
+    return replace(row, name=name, settings=row.settings | changed | ({"judge": graders} if graders else {}))
 
 
 def _renamed(name: str, old: str, new: str) -> str:
@@ -158,9 +159,9 @@ def _renamed(name: str, old: str, new: str) -> str:
 def _overridden(row: SuiteRow, overrides: Json, training: Json) -> SuiteRow:
     """The row with these settings, less any that do not apply to it, and with these options for its training."""
     with blaming(row):
-        settings = row.settings | {name: value for name, value in overrides.items() if name not in _WHOLE_SUITE}
+        settings = row.settings | {name: value for name, value in overrides.items() if name not in _NOT_FOR_ROWS}
         task, parsed = task_for(Settings.parse(settings))
-        parsed = with_task_defaults(task, parsed)
+        settings |= {"judge": parsed.judge} if "judge" in parsed.defaulted else {}  # the tables show a row's judges
         method = make_method(parsed.method, parsed.method_option)
         # Without its adapter a row would be another model, so that one is left for `run` to refuse.
         idle = idle_settings(task, method, parsed).keys() - {"adapter"}
@@ -211,8 +212,7 @@ def _shown_overrides(rows: Sequence[SuiteRow], given: Settings, overrides: Json,
 def _idle_remarks(rows: Sequence[SuiteRow], overrides: Json, training: Json) -> list[str]:
     """Where settings were left out of these overridden rows, and a reader could think that they were applied."""
     applied = {name for row in rows for name in row.settings}
-    weighty = (*Settings().recorded(), "judge", "reader", "api_key_env")
-    unused = [name for name in weighty if name in overrides and name not in applied]
+    unused = [name for name in overrides if name not in (*applied, *_NOT_FOR_ROWS)]
     if training and all(row.train is None for row in rows):
         unused.append("train_option")
     remarks = [f"{flag(name)} applies to none of these rows, so it changes nothing." for name in unused]

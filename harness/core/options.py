@@ -46,6 +46,7 @@ class Option:
     needs: Need = Need.NOTHING
     recorded: bool = True  # in the run. One that is not must not change any prompt
     of_model: bool = False  # it chooses the run's model or how that decodes, so it suits no other model
+    personal: bool = False  # it spends money or sends data away, so only the user may give it, and no task
     name: str = ""
 
     def __set_name__(self, owner: type, name: str) -> None:
@@ -116,12 +117,12 @@ class Options:
 
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:
-        """Check names, types and ranges. A name may have dashes. None and an empty list mean that it is not given."""
+        """Check names, types and ranges. A name may have dashes. None and () mean that it is not given."""
         known = cls.declared()
-        given = {name.replace("-", "_"): value for name, value in values.items() if value is not None}
+        given = {name.replace("-", "_"): value for name, value in values.items() if value not in (None, ())}
         if unknown := sorted(given.keys() - known.keys()):
             raise EgoqaError(f"unknown setting {unknown[0]!r}; choose from {', '.join(known)}")
-        return cls(**{name: found for name, value in given.items() if (found := known[name].checked(value)) != ()})
+        return cls(**{name: known[name].checked(value) for name, value in given.items()})
 
     @classmethod
     def of(cls, other: "Options") -> Self:

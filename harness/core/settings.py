@@ -152,10 +152,12 @@ class Settings(Options):
         needs=Need.PROVIDER, of_model=True, recorded=True,
     )  # fmt: skip
 
-    base_url: str | None = _hosted(str, "The server of a hosted model.", metavar="URL", needs=Need.PROVIDER)
+    base_url: str | None = _hosted(
+        str, "The server of a hosted model.", metavar="URL", needs=Need.PROVIDER, personal=True
+    )
     api_key_env: tuple[str, ...] = _hosted(
         str, "The environment variable with the key of --base-url. For another model's server, write MODEL=VARIABLE.",
-        many=True, metavar="VARIABLE",
+        many=True, metavar="VARIABLE", personal=True,
     )  # fmt: skip
     revision: str | None = _cache(
         str, "A hub revision, or your name for the weights that a server holds.", of_model=True
@@ -168,10 +170,12 @@ class Settings(Options):
 
     offline: bool = _cache(bool, "Use only cached replies, and stop if one is missing.", False, recorded=False)
     budget: float | None = _common(
-        float, "Stop before new calls cost more than this.", least=0, metavar="USD", recorded=False
+        float, "Stop before new calls cost more than this.", least=0, metavar="USD", recorded=False, personal=True
     )
-    yes: bool = _common(bool, "Agree to spend over $5, or an unknown amount.", False, short="-y", recorded=False)
-    prices: str | None = _hosted(str, "A TOML or JSON file of prices to override.", metavar="FILE")
+    yes: bool = _common(
+        bool, "Agree to spend over $5, or an unknown amount.", False, short="-y", recorded=False, personal=True
+    )
+    prices: str | None = _hosted(str, "A TOML or JSON file of prices to override.", metavar="FILE", personal=True)
 
     if not TYPE_CHECKING:  # so that egoqa's own code reads an included option through the class that declares it
 

@@ -77,7 +77,7 @@ def plan_answers(task: Task, method: Method, models: ModelsInUse, question: Samp
         uses_support=method.uses_support or method.uses_pool,
         models=described,
         templates=overrides,
-        frame_tokens=provider.frame_tokens(_frame_pixels(method, prompts, support), prompts.decoding),
+        frame_tokens=provider.frame_tokens(_frame_pixels(prompts, support), prompts.decoding),
         dialogues_from=lender.dialogues[0].model if lender else None,
         trained_on=[sample.id for sample in samples if marks and marks.intersection(task.marks(sample))],
         damaged=damaged,
@@ -98,15 +98,11 @@ def plan_answers(task: Task, method: Method, models: ModelsInUse, question: Samp
 
 def with_graders(plan: P, models: ModelsInUse) -> P:
     """The plan with the text metrics that can be had, and the judges and reader asked for, beside any that it has."""
-    task, header, asked = plan.prompts.task, plan.header, models.settings.judge
+    task, header = plan.prompts.task, plan.header
     if reader := models.settings.reader:
-        if task.open_ended:
-            raise EgoqaError(f"--reader says which option a reply chose, and {task.name} has no options")
         plan = replace(plan, header=replace(header, reader=models.helpers([reader])[0].reference))
-    if asked and not task.open_ended:
-        raise EgoqaError(f"--judge grades open answers, and {task.name} is multiple-choice")
     if not task.open_ended or all(sample.answer is None for sample in plan.samples):
-        if "judge" in models.settings.given:
+        if models.settings.given.get("judge"):
             raise EgoqaError("--judge needs reference answers, and these questions have none; give --data")
         return plan
     metrics = dict(header.metrics)
@@ -117,7 +113,7 @@ def with_graders(plan: P, models: ModelsInUse) -> P:
         except Unavailable as error:
             models.watcher.note(f"metric/{name} is not measured: {error}")
     judges = {judge.model: judge for judge in header.judges}
-    for model in models.helpers(asked):
+    for model in models.helpers(models.settings.judge):
         if judges.setdefault(model.name, model.reference).identity != model.identity:
             raise EgoqaError(f"this run already has a judge named {model.name}, with other weights or another server")
     return replace(plan, header=replace(header, metrics=metrics, judges=list(judges.values())))
@@ -133,13 +129,13 @@ def _clip_lengths(samples: Sequence[Sample]) -> dict[str, float]:
     return {sample.id: sample.clip.facts.full.seconds for sample in samples if sample.clip and sample.clip.facts}
 
 
-def _frame_pixels(method: Method, prompts: Prompter, support: Sequence[Sample]) -> int | None:
-    """At most how large an example's frame is, for `Group.frame_tokens`."""
+def _frame_pixels(prompts: Prompter, support: Sequence[Sample]) -> int | None:
+    """At most how large an example's frame is, for `Group.frame_tokens`. Only a token limit opens files."""
     frames = prompts.frame_plan
     if sizes := [frames.video(sample.clip, 1).frame_size for sample in support if sample.clip]:
         return max(map(math.prod, sizes))
     firsts = [sample.frames[0] for sample in support if sample.frames]
-    if not (firsts and method.weighs_frames(prompts.settings) and frames.mode != "none"):
+    if not (firsts and prompts.settings.values()["dialogue_tokens"] and frames.mode != "none"):
         return frames.image_pixels
     from egoqa.harness.media.images import image_size
 

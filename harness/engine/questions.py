@@ -9,6 +9,7 @@ from egoqa.harness.core.sample import Sample, listed_questions
 from egoqa.harness.core.task import Source, needs_model, typed
 from egoqa.harness.data.splits import read_split, select, select_support
 from egoqa.harness.engine.models_in_use import ModelsInUse
+from egoqa.harness.engine.resolving import name_unused
 from egoqa.harness.media.inventory import (
     examine_media,
     fault_messages,
@@ -51,9 +52,7 @@ def read_questions(
     if not any(sample.clip for sample in samples):
         _refuse_video_options(prompts, models, any(sample.clip for sample in support))
     elif "pixel_grid" in models.settings.given and not any(sample.frames for sample in (*samples, *support)):
-        models.watcher.note(
-            "Not used: --pixel-grid and any --min-pixels (they size image files, and these are videos)."
-        )
+        name_unused({"it sizes image files, and these are videos": ["--pixel-grid"]}, models.watcher)
     for route in method.all_routes():
         check_chooser(route.over(settings), samples)
     damaged: dict[str, str] = {}
@@ -79,8 +78,8 @@ def _hashed(
             raise InputError([*source.problems, *fault_messages(faults, hashed)], advice=SKIP_ADVICE)
         return hashed, {}
     shown = [part for sample in hashed for part in prompts.media(sample)]
-    # With --frames-by or routes, any frame may be shown.
-    if prompts.settings.frames_by != "even" or method.all_routes()[0].method is not method:
+    # With --frames-by or a route's own settings, any frame may be shown.
+    if prompts.settings.frames_by != "even" or any(route.settings for route in method.all_routes()):
         shown += [part for sample in hashed if sample.frames for part in prompts.frames(sample, len(sample.frames))]
     parts = [part for part in shown if not isinstance(part, str)]
     faults |= undecodable([part for part in parts if part.path not in faults], models.watcher)

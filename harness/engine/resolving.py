@@ -12,7 +12,7 @@ from egoqa.harness.core.sizes import SMALLEST_SIDE, side_within
 from egoqa.harness.core.task import Protocol, Task
 from egoqa.harness.core.watcher import Watcher
 from egoqa.harness.data.splits import is_clean
-from egoqa.harness.methods.base import Method
+from egoqa.harness.methods.base import Method, idle_on
 from egoqa.harness.methods.frame_choice import frames_model
 from egoqa.harness.methods.options import options_of
 from egoqa.harness.models.base import Provider
@@ -23,10 +23,14 @@ from egoqa.harness.prompting.templates import layered, read_templates
 def with_task_defaults(task: Task, given: Settings) -> Settings:
     try:
         checked = Settings.parse(task.defaults).given
+        if personal := [name for name in checked if Settings.declared()[name].personal]:
+            raise EgoqaError(f"only the user can give {flag(personal[0])}")
     except EgoqaError as error:
         raise EgoqaError(f"the defaults of the task {given.task or task.name}: {error}") from None
     if task.open_ended:  # it may inherit the defaults of its multiple-choice form
         checked.pop("answer_by", None)
+    if given.given.get("method") not in (None, checked.get("method", Settings.method)):
+        checked.pop("method_option", None)
     # A whole number stays one, as a temperature of 0 and one of 0.0 give different keys.
     whole = {name: value for name, value in task.defaults.items() if name in checked and type(value) is int}
     return given.with_defaults(checked | whole)
@@ -94,8 +98,13 @@ def idle_settings(task: Task, method: Method, settings: Settings) -> dict[str, s
 
 def without_idle(given: Settings, idle: Mapping[str, str], others: Sequence[str], watcher: Watcher) -> Settings:
     """The settings less the `idle` ones, which are named in one line. `others` are all models but the candidate."""
-    if given.adapter and "adapter" in idle:  # the run would be of another model than was asked for
+    # Without one of these two, another model than the user meant would get the questions.
+    if given.adapter and "adapter" in idle:
         raise EgoqaError(f"--adapter is for local models, and {given.model} cannot load one")
+    if given.base_url and "base_url" in idle and has_server(given.model):
+        raise EgoqaError(f"{given.model} takes no --base-url, and would be asked at its own server")
+    if given.shuffles == 0:  # asks for nothing, but must still come before the task's default
+        idle = {name: reason for name, reason in idle.items() if name != "shuffles"}
     if not any(has_server(without_address(model)) for model in (given.model, *others)):
         idle = {**idle, **dict.fromkeys(("budget", "api_key_env"), "no model here is hosted")}
     used, usual, unused = given.without(idle), Settings().values(), defaultdict(list)
@@ -107,10 +116,20 @@ def without_idle(given: Settings, idle: Mapping[str, str], others: Sequence[str]
         if not (owner := value.rpartition("=")[0]):  # the frames would go to the vendor, on another account
             raise EgoqaError(f"--api-key-env {value} is for --base-url; give that too, or write MODEL={value}")
         unused[f"{owner} is no hosted model of this command"].append(f"--api-key-env {value}")
-    if unused:
-        named = (f"{', '.join(flags)} ({reason})" for reason, flags in unused.items())
-        watcher.note(f"Not used: {'; '.join(named)}.")
+    name_unused(unused, watcher)
     return used if keys == used.api_key_env else used.replace(api_key_env=keys)
+
+
+def name_unused(flags_by_reason: Mapping[str, Sequence[str]], watcher: Watcher) -> None:
+    if named := [f"{', '.join(flags)} ({reason})" for reason, flags in flags_by_reason.items()]:
+        watcher.note(f"Not used: {'; '.join(named)}.")
+
+
+def for_scoring(task: Task, given: Settings, watcher: Watcher) -> Settings:
+    """`without_idle` for grading replies that are there already."""
+    idle, given = idle_on(task), given.without(["model"] if "model" in given.defaulted else [])
+    graders = given.without(idle).graders
+    return without_idle(given, idle | idle_model_settings(given, graders), graders, watcher)
 
 
 def for_run(task: Task, method: Method, given: Settings, watcher: Watcher) -> Settings:

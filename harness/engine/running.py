@@ -16,7 +16,7 @@ from egoqa.harness.engine.execution import Execution
 from egoqa.harness.engine.frames_shown import with_frames_shown
 from egoqa.harness.engine.models_in_use import ModelsInUse
 from egoqa.harness.engine.planning import plan_answers, with_graders
-from egoqa.harness.engine.resolving import other_models
+from egoqa.harness.engine.resolving import name_unused, other_models
 from egoqa.harness.engine.saved.resuming import continued, default_folder, difference, fill_cache, require_same_prompts
 from egoqa.harness.methods.base import Method
 from egoqa.harness.models.cached import CachedModel
@@ -69,7 +69,7 @@ def _identify_embedders(method: Method, models: ModelsInUse) -> None:
     """A dry run looks nothing up itself, so the cache has to know these weights beforehand."""
     providers = [resolve(name, models.settings) for name in other_models(method, models.settings)]
     if not (embedders := [provider for provider in providers if provider.embeds and provider.local]):
-        models.watcher.note("Not used: --embed (this run has no local embeddings, as --frames-by question would).")
+        name_unused({"this run has no local embeddings": ["--embed"]}, models.watcher)
     for provider in embedders:
         CachedModel(provider, models.store, online=True).require_reachable()
 

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from egoqa.harness.core.chat import Message, Request, Response
 from egoqa.harness.core.options import Need
+from egoqa.harness.core.settings import Settings
 
 if TYPE_CHECKING:  # `egoqa run --help` imports this module, for the options of Reflective Dialogue
     from egoqa.harness.core.sample import Sample
-    from egoqa.harness.core.settings import Settings
     from egoqa.harness.core.task import Task
     from egoqa.harness.prompting.prompter import Prompter
     from egoqa.harness.runs.record import Dialogue
@@ -122,8 +122,6 @@ class Method:
         """All that would do nothing when this method runs on this task, each with the reason."""
         shows_examples, name = self.uses_support or self.uses_pool, settings.method
         needs = [
-            (Need.CHOICES, not task.open_ended, f"{task.name} has no options"),
-            (Need.OPEN_ANSWERS, task.open_ended, f"{task.name} is multiple-choice"),
             (Need.FRAMES, settings.video != "none", "--video none shows no frames"),
             (Need.FRAMES_BY_QUESTION, settings.frame_chooser == "question", "there is no --frames-by question"),
             (Need.OWN_DIALOGUES, not (self.uses_dialogues and settings.dialogues), "the dialogues are built already"),
@@ -131,15 +129,12 @@ class Method:
             (Need.EXAMPLES, shows_examples, f"{name} shows no examples"),
         ]
         idle = dict.fromkeys(self.ignored_settings(), f"the method {name} has no use for that")
+        idle |= idle_on(task)
         return idle | {option: reason for need, met, reason in needs if not met for option in settings.needing(need)}
 
     def all_routes(self) -> Sequence[Route]:
         """The methods that serve the groups. The first route that takes a group gets it, and the last takes any."""
         return [Route(self)]
-
-    def weighs_frames(self, settings: Settings) -> bool:
-        """Whether `Group.frame_tokens` must follow the size of the examples' image files, which are then opened."""
-        return self.uses_dialogues
 
     def models(self) -> Sequence[str]:
         """The other models that it calls through `Prompter.for_model` or `Prompter.embed`, as `provider/name`."""
@@ -155,6 +150,13 @@ class Method:
         Returns the final request, a response that it already has, or an `Answer`.
         """
         return prompts.request(prefix.messages, prompts.question(sample, lead=prefix.lead))
+
+
+def idle_on(task: Task) -> dict[str, str]:
+    """The settings that do nothing on this task with any method, each with the reason."""
+    if task.open_ended:
+        return dict.fromkeys(Settings.needing(Need.CHOICES), f"{task.name} has no options")
+    return dict.fromkeys(Settings.needing(Need.OPEN_ANSWERS), f"{task.name} is multiple-choice")
 
 
 def result_of(started: T | Steps[T]) -> Steps[T]:

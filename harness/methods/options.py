@@ -130,7 +130,7 @@ def _value(text: str, hint: Any, what: str, load: Loader | None, trust: Trust) -
     if isinstance(hint, type) and issubclass(hint, Method):
         table = readings[0] if isinstance(readings[0], dict) else {"method": text}
         inner = make_method(str(table.pop("method", "")), [assignment(*pair) for pair in table.items()], load)
-        if inner.all_routes()[0].method is not inner:
+        if any(route.name for route in inner.all_routes()):
             raise EgoqaError("route cannot be used inside another method; name that method in the routes instead")
         return inner
     if isinstance(hint, type) and issubclass(hint, TableOption):

@@ -14,7 +14,6 @@ from egoqa.harness.methods.base import Group, Method, Prefix, Steps
 
 if TYPE_CHECKING:  # `egoqa run --help` imports this module, so it loads no more than it must
     from egoqa.harness.core.sample import Sample
-    from egoqa.harness.core.settings import Settings
     from egoqa.harness.prompting.prompter import Prompter
     from egoqa.harness.runs.record import Dialogue, Exchange
 
@@ -48,9 +47,6 @@ class ReflectiveDialogue(Method):
     """Builds one dialogue for each group, and asks each of the group's questions behind it."""
 
     uses_support = uses_dialogues = predictable = reuses_replies = True
-
-    def weighs_frames(self, settings: Settings) -> bool:
-        return bool(DialogueOptions.of(settings).dialogue_tokens)
 
     def prepare(self, group: Group, prompts: Prompter) -> Steps[Prefix]:
         system = prompts.system(group.domain, group.type)

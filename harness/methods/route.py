@@ -76,9 +76,6 @@ class Router(Method):
         first, *others = (route.method.idle_settings(task, route.over(settings)) for route in self.all_routes())
         return {name: reason for name, reason in first.items() if all(name in other for other in others)}
 
-    def weighs_frames(self, settings: Settings) -> bool:
-        return any(route.method.weighs_frames(settings) for route in self.all_routes())
-
 
 def _route(table: Any, load: Loader) -> Route:
     known = ("domain", "type", "method", "method_option", *ROUTED_SETTINGS)

@@ -34,7 +34,8 @@ def provider_for(model: str, **options: Any) -> Provider:
     if not kind.local and re.search("@.*[/:]", model):
         raise EgoqaError("a model's name cannot hold an address. Use --base-url, or for a judge NAME@http://HOST/v1")
     provider, _, name = model.partition("/")
-    spec = ModelSpec(provider, name, **options)
+    usual = {option: Settings.declared()[option].default for option in Settings.needing(Need.PROVIDER)}
+    spec = ModelSpec(provider, name, **usual | options)
     if spec.base_url and not spec.base_url.strip().startswith(("http://", "https://")):
         raise EgoqaError("--base-url must start with http:// or https://")
     return kind(spec)

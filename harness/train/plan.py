@@ -47,7 +47,8 @@ def plan_training(
     square_by_default: bool = False,
 ) -> TrainingPlan:
     """`square_by_default` plans it as egoqa did when it wrote run formats 1 and 2."""
-    own = given.replace(task=task.name, split=trainable_split(task, given.split))
+    # The task's defaults choose the questions of a run, but not those to train on.
+    own = given.replace(task=task.name, split=trainable_split(task, given.split), domain=given.domain, type=given.type)
     given = with_task_defaults(task, own)
     if not provider_class(given.model).trainable:
         raise EgoqaError(f"only local models can be trained: give --model hf/NAME or hf/FOLDER, not {given.model!r}")

@@ -73,8 +73,5 @@ def parse_training(values: Mapping[str, Any], defaults: Mapping[str, Any]) -> tu
     if unknown := sorted(given.keys() - known):
         raise EgoqaError(f"unknown training setting {unknown[0]!r}; choose from {', '.join(known)}")
     own = {name: value for name, value in given.items() if name not in SETTINGS}
-    recipe, usual = Recipe.parse({**_USUAL, **defaults, **own}), Recipe.parse({**_USUAL, **defaults})
-    for name, needed in recipe.idle().items():
-        if getattr(recipe, name) != getattr(usual, name):
-            raise EgoqaError(f"{flag(name)} needs {needed}")
+    recipe = Recipe.parse({**_USUAL, **defaults, **own})
     return Settings.parse({name: value for name, value in given.items() if name in SETTINGS}), recipe

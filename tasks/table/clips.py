@@ -19,7 +19,7 @@ from egoqa.harness.media.inventory import overrun
 from egoqa.tasks.table.layout import LAYOUT_FILE, TableLayout
 
 _SUBFOLDERS = ("clips", "videos")
-_ONE_SERIES = f'keep one there, or name the files to show in {LAYOUT_FILE}: `frames = "*-rgb.png"`, or `"*"` for all'
+_ONE_SERIES = f'keep one there. A table can name the files to show in {LAYOUT_FILE}: `frames = "*-rgb.png"` or `"*"`'
 _MAY_MOVE = (".gif", ".webp", ".png")
 
 _COUNTER, _DECIMAL = "[0-9]+", r"[0-9]+(?:\.[0-9]+)?"

@@ -72,9 +72,9 @@ def test_options_for_building_are_idle_beside_borrowed_dialogues(run):
     assert (made.header.settings["reflection_tokens"], made.header.settings["dialogue_tokens"]) == (None, 9999)
 
 
-def test_scoring_names_the_options_of_a_judge_that_it_does_not_have(run):
-    api.score(run().folder, concurrency=2, budget=1, watcher=(heard := Listener()))
-    assert heard.notes == ["Not used: --concurrency (no model takes that); --budget (no model here is hosted)."]
+def test_scoring_names_the_options_of_a_judge_that_it_has_no_use_for(run):
+    api.score(run().folder, judge="openai/j", concurrency=2, watcher=(heard := Listener()))
+    assert heard.notes == ["Not used: --judge (egocross is multiple-choice); --concurrency (no model takes that)."]
 
 
 def test_a_tasks_defaults_hold_for_every_option_until_the_user_gives_one(run, server, own):
@@ -135,3 +135,44 @@ def test_a_recorded_option_of_a_provider_keeps_its_replies_apart(server, tmp_pat
     narrow, plain, wide = model(top_p=0.1), model(timeout=1.0), model(top_p=0.9)
     assert narrow != plain != wide != narrow and plain == model()
     assert (model(False, top_p=0.1), model(False)) == (narrow, plain)
+
+
+def test_no_shuffles_come_before_an_open_tasks_default(run, own, without_metrics):
+    assert len(run(own("egocross-open", shuffles=3), shuffles=0, limit=1).records) == 1
+
+
+def test_a_task_cannot_choose_a_server_or_agree_to_spend(run, server, own):
+    with pytest.raises(api.EgoqaError, match="only the user can give --api-key-env"):
+        run(own(api_key_env="LAB_KEY"))
+    assert server.calls == 0
+
+
+def test_an_address_that_a_hosted_model_would_not_use_is_refused(run, monkeypatch):
+    monkeypatch.setattr(type(provider_for("openai/x")), "options", frozenset())
+    with pytest.raises(api.EgoqaError, match="takes no --base-url"):
+        run()
+
+
+def test_every_option_of_a_provider_has_a_value_however_the_model_was_named():
+    assert (provider_for("metric/sim").spec.device, provider_for("metric/sim").spec.timeout) == (None, 300)
+
+
+def test_a_tasks_switch_method_options_and_judge_can_be_turned_off(egoqa, run, options, own, without_metrics):
+    task = own("egocross-open", method="locate", method_option={"keep": 2}, shuffle_support=True, judge="openai/j")
+    assert not run(task, method="icl", judge=[], limit=1).header.judges
+    words = ["--method", "icl", "--no-shuffle-support", "--dry-run", "--json"]
+    assert json.loads(egoqa("run", task, *flags(options), *words).stdout)["settings"]["shuffle_support"] is False
+
+
+def test_predictions_are_scored_on_the_tasks_default_questions(run, data, own):
+    made = run(task := own(split="support", domain="animal"))
+    Path("p.json").write_text(json.dumps({record.id: record.prediction for record in made.records}))
+    assert [record.id for record in api.score("p.json", task=task, data=data).records] == [r.id for r in made.records]
+
+
+def test_a_suite_gets_new_folders_when_an_option_undoes_a_tasks_default(options, own):
+    task, model = own(timestamps="all"), options.pop("model")
+    Path("s.toml").write_text(f'[settings]\ntask = "{task}"\nmodel = "{model}"\n')
+    results = [suites.run_suite("s.toml", **options, **more) for more in ({}, {"timestamps": "temporal", "workers": 2})]
+    assert len([*Path(results[0]["folder"]).glob("*--*")]) == 2
+    assert results[1]["remarks"] == ["--workers applies to none of these rows, so it changes nothing."]

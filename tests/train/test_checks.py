@@ -14,7 +14,7 @@ from egoqa.harness.train.recipe import Recipe
 from kit.commands import HEAVY, call, without
 from kit.data import edit
 from kit.tables import write_csv
-from kit.training import schedule_of
+from kit.training import Listener, schedule_of
 
 TRAIN = "annotations.QaEgo4D_train.json"
 
@@ -56,6 +56,16 @@ def test_a_table_of_open_questions_trains_on_its_labelled_rows(hollow, clips, tm
     assert any("no answer" in remark and "b" in remark for remark in record["remarks"])
 
 
+def test_an_option_of_another_kind_of_training_is_named_and_left_out(job):
+    plain, record = (api.check_training(**job, **more, watcher=(heard := Listener())) for more in ({}, {"rank": 8}))
+    assert (heard.notes, record) == (["Not used: --rank (only for --tune lora)."], plain)
+
+
+def test_a_tasks_default_domain_does_not_shrink_its_training(hollow, data, monkeypatch):
+    monkeypatch.setattr(type(api.load_task("egocross")), "defaults", {"domain": ["animal"]})
+    assert api.check_training("egocross", model=hollow, data=data, out="out")["questions"] == 8
+
+
 def test_no_option_has_two_meanings():
     assert not Recipe.declared().keys() & Settings.declared().keys()
 
@@ -70,8 +80,6 @@ def test_no_option_has_two_meanings():
         ({"out": None}, "--out is needed"),
         ({"method": "rd"}, "unknown training setting 'method'"),
         ({"epochs": 0}, "--epochs must be from 1"),
-        ({"rank": 8}, "--rank needs --tune lora"),
-        ({"negatives": 2}, "--negatives needs --strategy contrastive"),
         ({"strategy": "contrastive", "video": "none"}, "cannot go with --video none"),
         ({"strategy": "multi-task", "partner": "qaego4d-close"}, "needs the open form"),
         ({"fsdp": True}, "torchrun"),

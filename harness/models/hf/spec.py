@@ -17,4 +17,4 @@ class LocalSpec(ModelSpec):
     reuse: bool = _local(bool, "Compute a local model's shared prefix once.", True)
     batch_size: int | None = _local(int, "Most questions that a local model answers at once.")
     workers: int = _local(int, "Run N copies of a local model side by side, with Ray.", 1)
-    ray_address: str | None = _local(str, "An existing Ray cluster.", metavar="ADDRESS")
+    ray_address: str | None = _local(str, "An existing Ray cluster.", metavar="ADDRESS", personal=True)

@@ -46,7 +46,8 @@ def speed_up(model: Any) -> None:
         return
     _keep_freed_memory()
     for layer in model.modules():
-        if type(layer) is torch.nn.Linear and _suits_onednn(layer.weight):
+        # compressed-tensors keeps the class, but gives a quantised layer a forward of its own.
+        if type(layer) is torch.nn.Linear and "forward" not in vars(layer) and _suits_onednn(layer.weight):
             layer.__class__ = _OneDnnLinear
     for part in list(model.modules()):
         _fuse_gelu(part)

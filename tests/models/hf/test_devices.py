@@ -178,3 +178,16 @@ def test_the_cpu_s_faster_kernels_give_the_same_logits(family, tiny, tmp_path, m
         found.append(logits())
     torch.testing.assert_close(*found, atol=1e-3, rtol=0)
     assert used == {(), (False,), (True,)}  # attention, a plain layer, and one with its GELU
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_the_cpu_s_faster_kernels_leave_layers_of_compressed_tensors_alone(packed):
+    """That library keeps torch's class, but gives the layer a forward of its own, and may pack its weight away."""
+    up, down = torch.nn.Linear(256, 512), torch.nn.Linear(512, 256)
+    up.forward = partial(torch.nn.functional.linear, weight=up.weight)
+    if packed:
+        del up.weight
+    block, inputs = torch.nn.Sequential(up, transformers.activations.GELUTanh(), down), torch.randn(2, 256)
+    block.device, expected = inputs.device, block(inputs)
+    cpu.speed_up(block)
+    torch.testing.assert_close(block(inputs), expected)

@@ -73,6 +73,8 @@ def main() -> None:
     warnings.filterwarnings("ignore", r"Image size \(\d+ pixels\) exceeds")
     for name, value in _ENVIRONMENT.items():
         os.environ.setdefault(name, value)
+    # Gemini's SDK warns of a reason that is newer than itself. The reply's record has it.
+    warnings.filterwarnings("ignore", r".* is not a valid (FinishReason|BlockedReason)")
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     cli()
 

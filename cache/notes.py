@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 
 class NoteKind(StrEnum):
-    """The start of a note's name. Caches of every release have these, so none may change."""
+    """The start of a note's name. Users' caches have these, so none may change."""
 
     # These tie replies to weights.
     IDENTITY = "identity:"  # what a model's name and options stood for

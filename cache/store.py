@@ -108,7 +108,7 @@ class Store:
 
     def require_writable(self) -> None:
         if not self.writable:
-            raise CacheError(f"{self.folder}: the cache is read-only, so no call can be stored or removed there")
+            raise CacheError(f"{self.folder}: the cache is read-only, so it cannot be changed; use another --cache")
         if not self.database.exists() or self.database.stat().st_ino != self._inode:
             raise CacheError(f"{self.folder}: the cache was moved or repaired meanwhile; run the command again")
 

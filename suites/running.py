@@ -113,7 +113,7 @@ def _outline(plan: SuitePlan, runs: Sequence[Run]) -> Json:
         "folder": str(plan.folder),
         "complete": all(run.complete for run in runs),
         "new_calls": sum(run.spent.calls for run in runs),
-        "new_usd": _total([run.spent.usd for run in runs if run.spent.calls]),
+        "new_usd": _total([run.spent.usd for run in runs if run.spent.calls or run.spent.usd]),
     }
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from egoqa.errors import EgoqaError, Stopped
@@ -16,7 +16,7 @@ from egoqa.harness.models.base import Failure, Job, Result
 from egoqa.harness.models.cached import CachedModel
 from egoqa.harness.models.ledger import Ledger, StandIn, failing
 from egoqa.harness.runs.reading import is_run, read_run
-from egoqa.harness.runs.record import Call, Imprint, ModelRef, Record, Run, Spent
+from egoqa.harness.runs.record import Imprint, ModelRef, Record, Run, Spent
 from egoqa.harness.runs.writing import RunWriter, writing
 
 
@@ -35,7 +35,6 @@ class Execution:
     models: ModelsInUse
     saved: Run | None  # what `out` held before
     out: Path | None
-    _paid: list[Call] = field(default_factory=list)
     _stop: Stopped | None = None  # that came while the answers were graded
 
     def run(self) -> Run:
@@ -126,12 +125,6 @@ class Execution:
                     watcher.note(f"{reference.name} {state}: {error}")
                 yield from failing([job for job in jobs if job.key not in ended], str(error))
 
-        def on_call(call: Call) -> None:
-            if call.phase.is_model_call and any(call.key in model.made for model in self.models.named):
-                self._paid.append(call)
-            if writer:
-                writer.add_call(call)
-
         if writer:
             header = replace(plan.header, prices=prices.to_json(), imprints=self._imprints(), finished=False)
             so_far = self.saved or Run(header, plan.samples)
@@ -139,7 +132,7 @@ class Execution:
         watcher.begin("Calls", len(self.dry.misses))
         with ExitStack() as stack:
             stack.callback(watcher.end)
-            ledger = Ledger(self.models.lookup(self.saved), fill, on_call)
+            ledger = Ledger(self.models.lookup(self.saved), fill, writer.add_call if writer else lambda call: None)
             return plan.carry_out(ledger, writer.add_record) if writer else plan.carry_out(ledger)
 
     def _clear_unforeseen(self, model: CachedModel, jobs: list[Job]) -> None:
@@ -173,8 +166,9 @@ class Execution:
     def _priced(self, run: Run) -> Run:
         prices = self.dry.prices
         usd = prices.total((call.model, call.response) for call in run.calls.values() if call.phase.is_model_call)
-        new_usd = prices.total([*((call.model, call.response) for call in self._paid), *self.models.unanswered])
-        spent = Spent(len(self._paid), new_usd if self._paid or usd is not None else None)
+        new_usd = prices.total((row.model, row.response) for row in self.models.billed)
+        calls = sum(row.is_reply for row in self.models.billed)
+        spent = Spent(calls, new_usd if calls or usd is not None else None)
         return replace(run, header=replace(run.header, prices=prices.to_json()), spent=spent)
 
     def _save(self, writer: RunWriter | None, run: Run) -> Run:

@@ -20,7 +20,7 @@ from egoqa.harness.models.released import is_fault, stored_reply
 from egoqa.harness.models.resolver import has_server, require_one_api, resolve
 from egoqa.harness.models.spec import ModelSpec
 from egoqa.harness.money.prices import PriceBook
-from egoqa.harness.money.spending import Charge, Spending
+from egoqa.harness.money.spending import Billed, Charge, Spending
 from egoqa.harness.runs.record import Header, ModelRef, Run
 
 
@@ -38,7 +38,7 @@ class ModelsInUse:
         self._from_run: dict[str, Json] = {}
         self._store: Store | None = None
         self._prices: PriceBook | None = None
-        self._billed_before = len(self.spending.unanswered)  # a suite's runs share one book
+        self._billed_before = len(self.spending.billed)  # a suite's runs share one book
         self._cleanup = ExitStack()
 
     @property
@@ -119,14 +119,14 @@ class ModelsInUse:
         return self._prices
 
     @property
-    def unanswered(self) -> list[tuple[str, Response]]:
-        """What these models were billed that no stored reply carries."""
-        return self.spending.unanswered[self._billed_before :]
+    def billed(self) -> list[Billed]:
+        """These models' part of the book."""
+        return self.spending.billed[self._billed_before :]
 
     def _bill_check(self, model: str, response: Response) -> None:
         usd = (self._prices or self.price_book(None)).total([(model, response)])
         self.spending.add(Charge(model, "weights", usd or 0.0))
-        self.spending.unanswered.append((model, response))
+        self.spending.billed.append(Billed(model, response))
 
     def __enter__(self) -> Self:
         return self

@@ -22,7 +22,7 @@ from egoqa.harness.models.released import holds_fault, stored_reply
 from egoqa.harness.models.same_weights import WeightsCheck
 from egoqa.harness.models.spec import ModelSpec
 from egoqa.harness.money.prices import PriceBook
-from egoqa.harness.money.spending import Spending
+from egoqa.harness.money.spending import Billed, Spending
 from egoqa.harness.prompting.prompter import decoding_of
 from egoqa.harness.runs.record import ModelRef
 
@@ -59,7 +59,6 @@ class CachedModel:
         """`billed` is told of each prompt that checks a server's weights."""
         self.provider, self.store = provider, store
         self.name, self.note = str(provider.spec), identity_note(provider.spec)
-        self.made: set[str] = set()  # the keys of the calls that this process paid for
         self._backend: Backend | None = None
         self._quiet_until = 0.0
         remembered = IDENTITIES.get(store, self.note)
@@ -114,7 +113,7 @@ class CachedModel:
                 stored = {job.key: found for job in jobs if (found := stored_reply(self.store.get(job.key)))}
                 yield [(job, stored[job.key]) for job in jobs if job.key in stored]
                 if new := [job for job in jobs if job.key in claim.keys and job.key not in stored]:
-                    yield from self._make(new, self._opened(spending, prices, notify))
+                    yield from self._make(new, self._opened(spending, prices, notify), spending)
             jobs = [job for job in jobs if job.key not in claim.keys and job.key not in stored]
             if jobs and not new:
                 if time.monotonic() >= self._quiet_until:
@@ -140,7 +139,7 @@ class CachedModel:
                 raise mistake(self.provider.open, "must return a Backend")
         return self._backend
 
-    def _make(self, jobs: Sequence[Job], backend: Backend) -> Generator[list[Result], None, None]:
+    def _make(self, jobs: Sequence[Job], backend: Backend, spending: Spending) -> Generator[list[Result], None, None]:
         missing = {job.key for job in jobs}
         complete = backend.complete
         if not isinstance(batches := complete(jobs), Generator):
@@ -151,9 +150,10 @@ class CachedModel:
                     raise mistake(complete, "must yield lists of pairs: a job, and its Response or Failure")
                 missing -= {job.key for job, _ in results}
                 fresh = {job.key: reply.to_json() for job, reply in results if isinstance(reply, Response)}
+                paid = (reply for job, reply in results if isinstance(reply, Response) and job.phase.is_model_call)
+                spending.billed += [Billed(self.name, reply, is_reply=True) for reply in paid]
                 if fresh:
                     self.weights.watch(backend.outages)
-                self.made.update(fresh)
                 kept = self.store.add({key: entry(self.name, response) for key, response in fresh.items()}, holds_fault)
                 if fresh:
                     self.remember()

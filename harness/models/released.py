@@ -1,8 +1,8 @@
-"""What release 0.1 left in a cache, read so that no call is paid for twice and no wrong reply is reused.
+"""What earlier releases left in a cache, read so that no call is paid for twice and no wrong reply is reused.
 
-It stored some faults of servers as if they were replies, and such a call is asked again. It gave a compatible server's
-model an identity with more fields, and replies under one are found. It garbled some prompts of some local models, and
-its replies to their other prompts are reused.
+Release 0.1 stored some faults of servers as if they were replies, and such a call is asked again; 0.2 marked a reply
+that was really empty. Release 0.1 also gave a compatible server's model an identity with more fields, and replies under
+one are found. And it garbled some prompts of some local models, and its replies to their other prompts are reused.
 """
 
 from collections.abc import Callable, Generator, Sequence

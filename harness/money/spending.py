@@ -1,13 +1,13 @@
 """The book of what a command has been billed, and of how much its user has agreed to."""
 
 import threading
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from egoqa.errors import Stopped
-from egoqa.harness.core.chat import Response, Sharing, Usage
+from egoqa.harness.core.chat import Response, Usage
 from egoqa.harness.core.plural import counted
 from egoqa.harness.core.watcher import Watcher
 
@@ -29,13 +29,21 @@ class Unaffordable(Exception):
 
 @dataclass(frozen=True)
 class Charge:
-    """A row of the book."""
+    """What counts against the limit, from the moment that it is known or has to be assumed."""
 
     model: str
     subject: str  # the key of a call, or the name of a context cache or of a batch job
     usd: float  # with what is paid in advance, and with a bound or a guess for a cost that is not known
     usage: Usage = NO_USAGE  # what the service has billed, for a stored reply to carry
     batch: bool = False
+
+
+class Billed(NamedTuple):
+    """A settled row of the book. What a command has added in dollars is the price of these."""
+
+    model: str
+    response: Response
+    is_reply: bool = False  # a call's reply, which carries its share of the charges
 
 
 class Spending:
@@ -50,7 +58,7 @@ class Spending:
         self.limit = UNASKED_USD if self._asks else limit
         self.spent = 0.0
         self.watcher = watcher
-        self.unanswered: list[tuple[str, Response]] = []  # with its model, what was billed that no stored reply carries
+        self.billed: list[Billed] = []
         self._agreed_to_unknown = False
         self._held: list[float] = []  # for the calls in flight
         self._stated: dict[str, Charge] = {}  # by subject, the last total of each context cache and batch job
@@ -139,12 +147,12 @@ class Spending:
             if self.take(subject):
                 self._stated[subject] = replace(self._stated[subject], usage=NO_USAGE)
 
-    def write_off(self, model: str) -> list[tuple[str, Response]]:
-        """Move the model's rows that no reply has taken to `unanswered`, and return them."""
+    def write_off(self, model: str) -> list[Billed]:
+        """Settle the model's charges that no reply has taken, and return them."""
         with self._changed:
             subjects = [subject for subject, rows in self._owed.items() if rows[0].model == model]
             rows = (charge for subject in subjects for charge in self._owed.pop(subject))
-            self.unanswered += (rest := [(model, Response("", row.usage, batch=row.batch)) for row in rows])
+            self.billed += (rest := [Billed(model, Response("", row.usage, batch=row.batch)) for row in rows])
             return rest
 
 
@@ -152,24 +160,3 @@ def with_cache(usage: Usage, cache: Usage, sign: int = 1) -> Usage:
     """With a context cache's creation and storage added, or taken away."""
     created, hours = sign * cache.cache_created, sign * cache.storage_hours
     return replace(usage, cache_created=usage.cache_created + created, storage_hours=usage.storage_hours + hours)
-
-
-def as_if_alone(responses: Mapping[str, Response]) -> dict[str, Response]:
-    """By key. Calls that read a prefix from a service's cache also pay for it, even if another run's call did."""
-    groups: defaultdict[Sharing, list[str]] = defaultdict(list)
-    for key, response in responses.items():
-        if response.sharing:
-            groups[response.sharing].append(key)
-    alone = dict(responses)
-    for sharing, keys in groups.items():
-        paid = sharing.usage
-        if len(keys) < sharing.least:
-            cached = 0 if paid.cache_created else paid.cached
-            for key in keys:
-                usage = replace(alone[key].usage, cached=cached, cache_write=0, cache_created=0, storage_hours=0.0)
-                alone[key] = replace(alone[key], usage=usage)
-        elif sharing.first not in responses:
-            own = alone[key := min(keys)].usage
-            usage = replace(own, cached=paid.cached, cache_write=paid.cache_write, cache_created=paid.cache_created)
-            alone[key] = replace(alone[key], usage=replace(usage, storage_hours=own.storage_hours + paid.storage_hours))
-    return alone

@@ -15,6 +15,7 @@ from egoqa.harness.media.inventory import media_files
 from egoqa.harness.models.ledger import StandIn
 from egoqa.harness.prompting.lines import prompt_lines
 from egoqa.harness.prompting.orders import as_shown
+from egoqa.harness.report.measures import ACCURACY, measures
 from egoqa.harness.report.table import Cells, Table, percent
 from egoqa.harness.report.usage import TOKEN_KINDS, prices_of
 from egoqa.harness.runs.record import Record, Run, Trial
@@ -51,12 +52,14 @@ def record_rows(run: Run) -> list[Json]:
     samples = {sample.id: sample for sample in run.samples}
     prices = prices_of(run.header)
     users = Counter(key for record in run.records for key in _own_calls(record))
+    own = [measure for measure in measures(run).values() if not measure.judge and measure.name != ACCURACY.name]
     rows = []
     for record in run.records:
         sample, calls = samples[record.id], [run.calls[key] for key in _own_calls(record)]
         row = {name: getattr(record, name) for name in _PLAIN}
         row |= {"question": sample.question, "options": sample.options}
         row |= {name: getattr(record, name) for name in _RESULT} | dict(record.scores)
+        row |= {measure.name: measure.of(record) for measure in own}
         for judge, verdict in record.verdicts.items():
             row |= {f"{judge} {name}": verdict.get(name) for name in ("correct", "score")}
         # A call that several questions share is divided among them, so that a column adds up to the run's total.

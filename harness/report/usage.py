@@ -1,14 +1,15 @@
 """Tokens, dollars, time and memory, derived from the calls."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields, replace
 
 from msgspec import Struct
 from msgspec.structs import asdict
 
+from egoqa.harness.core.chat import Response, Sharing
 from egoqa.harness.money.prices import Cost, PriceBook
-from egoqa.harness.money.spending import as_if_alone
 from egoqa.harness.report.measures import group_by
 from egoqa.harness.runs.record import Call, Header
 
@@ -47,7 +48,7 @@ def prices_of(header: Header) -> PriceBook:
 
 def expenses(calls: Iterable[Call], prices: PriceBook) -> Expenses:
     made = [call for call in calls if call.phase.is_model_call]
-    alone = as_if_alone({call.key: call.response for call in made})
+    alone = _as_if_alone({call.key: call.response for call in made})
     made = [call if alone[call.key] is call.response else replace(call, response=alone[call.key]) for call in made]
     priced = [(call, prices.cost(call.model, call.response)) for call in made]
     domains = {name: _phased(part) for name, part in sorted(group_by(priced, lambda item: item[0].domain).items())}
@@ -76,3 +77,24 @@ def _totals(priced: Sequence[_Priced]) -> Totals:
         peak_memory=max((r.peak_memory for r in responses if r.peak_memory), default=None),
         devices=sorted({r.device for r in responses if r.device}),
     )
+
+
+def _as_if_alone(responses: Mapping[str, Response]) -> dict[str, Response]:
+    """By key. Calls that read a prefix from a service's cache also pay for it, even if another run's call did."""
+    groups: defaultdict[Sharing, list[str]] = defaultdict(list)
+    for key, response in responses.items():
+        if response.sharing:
+            groups[response.sharing].append(key)
+    alone = dict(responses)
+    for sharing, keys in groups.items():
+        paid = sharing.usage
+        if len(keys) < sharing.least:
+            cached = 0 if paid.cache_created else paid.cached
+            for key in keys:
+                usage = replace(alone[key].usage, cached=cached, cache_write=0, cache_created=0, storage_hours=0.0)
+                alone[key] = replace(alone[key], usage=usage)
+        elif sharing.first not in responses:
+            own = alone[key := min(keys)].usage
+            usage = replace(own, cached=paid.cached, cache_write=paid.cache_write, cache_created=paid.cache_created)
+            alone[key] = replace(alone[key], usage=replace(usage, storage_hours=own.storage_hours + paid.storage_hours))
+    return alone

@@ -120,9 +120,7 @@ def test_requests_that_are_refused_behind_a_cache_go_without_it(bench, server, b
     assert (texts(outcome), outcome.total("cached"), server.caches) == (texts(plain), 0, {})
     assert len(server.made) == (6 if batch else 3)
     assert any("without a context cache" in notice and "alternate" in notice for notice in outcome.notices)
-    created = outcome.total("cache_created") + sum(
-        billed.usage.cache_created for _, billed in bench.spending.unanswered
-    )
+    created = outcome.total("cache_created") + sum(billed.usage.cache_created for _, billed, _ in bench.spending.billed)
     assert created == sum(cache["tokens"] for cache in server.made)
 
 
@@ -152,7 +150,7 @@ def test_media_resolution_reaches_the_cached_frames(bench, server):
 def test_a_batchs_cache_that_is_given_up_is_still_billed(bench, server):
     server.scale = 4  # as if --media-resolution had been ignored
     assert bench.complete(server, bench.jobs(30, support=20, media_resolution="low"), batch=True).total("cached") == 0
-    assert sum(billed.usage.cache_created for _, billed in bench.spending.unanswered) == server.made[0]["tokens"]
+    assert sum(billed.usage.cache_created for _, billed, _ in bench.spending.billed) == server.made[0]["tokens"]
 
 
 def test_vertex_gets_no_cache_over_its_size_limit(bench, server):

@@ -118,7 +118,7 @@ def test_a_call_that_never_gets_an_answer_is_a_failure_whose_cost_is_passed_on(b
     server.fault = lambda number, body: completion("", usage={"prompt_tokens": 10_000, "completion_tokens": 0})
     outcome = bench.complete(server, bench.jobs(1), limit=1.0)
     assert "no text" in outcome.failures["0"] and "$0.100 was billed for no answer" in outcome.notices[0]
-    assert sum(billed.usage.input for _, billed in bench.spending.unanswered) * 2.5e-6 == pytest.approx(
+    assert sum(billed.usage.input for _, billed, _ in bench.spending.billed) * 2.5e-6 == pytest.approx(
         bench.spending.spent
     )
 

@@ -57,7 +57,7 @@ def test_a_batchs_cache_is_billed_once_to_the_run_that_collects_its_rows(bench, 
         spending = Spending(100.0, False, Watcher()) if same_command else None
         outcomes = [bench.complete(server, jobs, limit=100.0, batch=True, spending=spending) for jobs in groups]
     assert [outcome.total("cache_created") for outcome in outcomes] == [cache["tokens"] for cache in server.made]
-    assert not any(billed.usage.cache_created for _, billed in bench.spending.unanswered)
+    assert not any(billed.usage.cache_created for _, billed, _ in bench.spending.billed)
     assert not spending or spending.spent == pytest.approx(sum(outcome.dollars for outcome in outcomes))
 
 

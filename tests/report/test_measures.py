@@ -16,6 +16,7 @@ from egoqa.harness.report.formats import render
 from egoqa.harness.report.measures import ACCURACY, Averaging, Measure, Scale
 from egoqa.harness.report.run_tables import score_tables
 from egoqa.harness.report.summary import Summary
+from egoqa.harness.report.transcript import record_rows
 from kit.results import made, questions
 
 
@@ -31,14 +32,16 @@ class OverTypes(Averaging):
 
 
 @pytest.fixture
-def runs(monkeypatch):
+def runs(monkeypatch, request):
     """One question of four is of a type of its own, so it makes half of the mark."""
-    mark = Measure("mark", "Mark", lambda record: record.scores.get("mark"), Scale(10.0), OverTypes(), preference=9)
-    monkeypatch.setattr("egoqa.harness.report.measures.own_measures", lambda open_ended: [ACCURACY, mark])
+    preference = getattr(request, "param", 9)
+    mark = Measure("mark", "Mark", lambda r: r.scores.get("points"), Scale(10.0), OverTypes(), preference=preference)
+    for module in ("measures", "compare.paper"):
+        monkeypatch.setattr(f"egoqa.harness.report.{module}.own_measures", lambda open_ended: [ACCURACY, mark])
     first, *others = questions(4)
     run = made([replace(first, type="counting"), *others], "AABB")
     return [
-        replace(run, records=[replace(r, scores={"mark": m}) for r, m in zip(run.records, marks, strict=True)])
+        replace(run, records=[replace(r, scores={"points": m}) for r, m in zip(run.records, marks, strict=True)])
         for marks in ([8, 2, 2, 2], [10, 7, 4, 4])
     ]
 
@@ -59,3 +62,17 @@ def test_it_is_tested_and_shown_in_a_comparison_a_papers_table_and_the_page(runs
     api.view(runs, "report.html")
     page = json.loads(re.search(r'id="data">(.*?)</script>', Path("report.html").read_text())[1])
     assert [row["score"]["text"] for row in page["rows"]] == ["5.00", "7.50"]
+
+
+@pytest.mark.parametrize("runs", [0], indirect=True)
+def test_it_is_shown_also_where_another_measure_is_tested(runs):
+    compared = comparison(runs, "ab")
+    scores, paper = comparison_tables(compared)[0], paper_table({"task": compared}, Layout([]))
+    assert (compared.measure, scores.columns[1], scores.columns[-1], scores.texts[1][-1]) == (
+        ACCURACY,
+        "Accuracy",
+        "Mark",
+        "7.50",
+    )
+    assert paper.columns == ["Run", "Accuracy", "Mark"] and "but for Mark of 0 to 10" in " ".join(paper.notes)
+    assert [row["mark"] for row in record_rows(runs[0])] == [8, 2, 2, 2]

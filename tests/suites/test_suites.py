@@ -4,8 +4,9 @@ from pathlib import Path
 import pytest
 
 from egoqa import api, suites
-from kit.data import edit
+from kit.data import edit, make_egocross
 from kit.servers import OpenAIServer, error
+from kit.servers_gemini import GeminiServer
 from kit.suites import CROSSED, saved
 
 ONE_MODEL = '[settings]\ntask = "egocross"\ndata = "data"\nmodel = "openai/m"\n'
@@ -306,3 +307,13 @@ def test_a_row_follows_the_content_of_its_routes_file(data, loopback):
     for method in ("zero-shot", "icl"):
         saved(f'[default]\nmethod = "{method}"\n', "routes.toml")
         assert suites.run_suite(file)["new_calls"] == 8
+
+
+def test_a_row_that_was_billed_for_no_answer_counts_in_the_total():
+    rows = '[[rows]]\ntask = "egocross"\nmodel = "gemini/gemini-3.1-pro-preview"\nmethod = "icl"\nbatch = true\n'
+    Path("g.toml").write_text(rows)
+    make_egocross("many", questions=80, support=4)
+    with GeminiServer() as gemini:
+        gemini.fail_row = lambda request: True
+        result = suites.run_suite("g.toml", base_url=gemini.url, data="many", yes=True)
+    assert gemini.made and result["new_calls"] == 0 < result["new_usd"]

@@ -46,7 +46,7 @@ def check_up(provider: Hosted, prices: PriceBook, spending: Spending) -> Json:
         "images": colours in named,
         "usage": all(response.usage.reported for response in responses),
         "caching": any(response.usage.cached for response in responses),
-        "usd": prices.total([*((str(provider.spec), response) for response in responses), *spending.unanswered]),
+        "usd": prices.total((str(provider.spec), one) for one in (*responses, *(r.response for r in spending.billed))),
     }
 
 

@@ -204,7 +204,7 @@ class Meter:
         """Write off what no reply carries. The next round's calls may be of another kind, such as answers."""
         context = self._context
         lost, self._lost, self._payers, self._in_round = self._lost, 0, {}, Counter()
-        dollars = context.prices.total(self.spending.write_off(self._model))
+        dollars = context.prices.total((row.model, row.response) for row in self.spending.write_off(self._model))
         if dollars and dollars >= _WORTH_TELLING:
             context.notify(f"${dollars:.3f} was billed for no answer. It is in this command's total only.")
         if lost and (price := context.prices.price(self._model)) and price.rates(0).input:

@@ -233,7 +233,7 @@ def _read_answering(amount: _Amount, row: Entry) -> Measured:
 
 
 def _usual(compared: Comparison) -> list[str]:
-    if not compared.open_ended:
+    if not compared.open_ended and len(compared.measures) <= 1:
         return ["domains", "overall"] if len(compared.groups) > 1 else ["accuracy"]
     accuracy, *others = Scope.of(compared).measures
     return [accuracy.name, *(measure.name for measure in others if measure.judge or measure.name in compared.measures)]
@@ -320,9 +320,11 @@ def _notes(comparisons: Mapping[str, Comparison], columns: Sequence[_FigureColum
 def _legend(columns: Sequence[_FigureColumn]) -> str:
     sentences = []
     if any(column.figure.unit == "share" for column in columns):
-        scales = [column.figure.measure.scale for column in columns if column.figure.measure]
-        tops = " or ".join(dict.fromkeys(f"0 to {scale.top:g}" for scale in scales if not scale.in_percent))
-        sentences.append("Scores are in percent" + (f", but for a judge's score of {tops}." if tops else "."))
+        others = [measure for column in columns if (measure := column.figure.measure) and not measure.scale.in_percent]
+        named = (("a judge's score" if one.judge else one.label) + f" of 0 to {one.scale.top:g}" for one in others)
+        sentences.append(
+            "Scores are in percent" + (f", but for {' and '.join(dict.fromkeys(named))}." if others else ".")
+        )
     if any(column.figure.measure and len(column.readings) > 1 for column in columns):
         sentences.append("The best score is in bold and the second best underlined, which is not a test.")
     return " ".join(sentences)

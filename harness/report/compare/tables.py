@@ -46,10 +46,10 @@ def comparison_tables(compared: Comparison) -> list[Table]:
 def score_tables(compared: Comparison) -> list[Table]:
     if not (tested := compared.measure):
         return []
-    if not compared.open_ended:
+    if not compared.open_ended and len(compared.measures) == 1:
         return [_by_group(compared, tested, tested.label)]
     by_group = [_by_group(compared, tested, f"{tested.label} by {compared.by}")] if len(compared.groups) > 1 else []
-    return [_open_scores(compared), *_judges(compared), *by_group]
+    return [_all_scores(compared), *_judges(compared), *by_group]
 
 
 def pair_tables(compared: Comparison, pairs: Sequence[Pair]) -> list[Table]:
@@ -141,12 +141,12 @@ def _by_group(compared: Comparison, measure: Measure, title: str) -> Table:
     return _table(title, rows, [*columns, *_score_columns(rows, measure, "Overall", with_interval=True)], notes)
 
 
-def _open_scores(compared: Comparison) -> Table:
+def _all_scores(compared: Comparison) -> Table:
     rows, notes = compared.rows, [_clustering(compared), *deviation_notes(compared)]
     columns: list[Column] = []
     for name, measure in compared.measures.items():
         if not measure.judge:
-            header = "Exact" if name == ACCURACY.name else measure.label
+            header = "Exact" if name == ACCURACY.name and compared.open_ended else measure.label
             columns += _score_columns(rows, measure, header, with_interval=measure.preference > 0)
     if won := wins(rows):
         columns.append(("Wins", [count(len(questions)) for questions in won.values()]))

@@ -115,8 +115,6 @@ def _shot(encoder: PromptEncoder, video: bool) -> Shot:
 def _traced(loaded: Loaded, path: Plain | Engine, asks: Sequence[LocalRequest]) -> _Trace:
     trace, word = _Trace(), loaded.processor.tokenizer.encode("the", add_special_tokens=False)[-1]
 
-    passes: list[torch.Tensor] = []
-
     def dictate(replies: Sequence[GrowingReply], logits: torch.Tensor) -> torch.Tensor:
         """Both paths go on with the same tokens, even where two logits are nearly tied."""
         trace.logits += [row.float().cpu() for reply, row in zip(replies, logits, strict=True) if reply.seed]
@@ -126,7 +124,7 @@ def _traced(loaded: Loaded, path: Plain | Engine, asks: Sequence[LocalRequest]) 
         if (positions := inputs.get("position_ids")) is not None:
             # Qwen has three for each token, after the token's index if `generate` made them.
             axes = positions[-3:] if positions.ndim == 3 else positions.expand(3, -1, -1)
-            passes.append(axes.flatten(1).T.clone())
+            trace.positions.update(map(tuple, axes.flatten(1).T.tolist()))
 
     path.choose = dictate
     hook = loaded.model.get_decoder().register_forward_pre_hook(note_positions, with_kwargs=True)
@@ -136,5 +134,4 @@ def _traced(loaded: Loaded, path: Plain | Engine, asks: Sequence[LocalRequest]) 
                 raise ModelTooLarge if failure is NO_MEMORY else EgoqaError(failure.message)
     finally:
         hook.remove()
-    trace.positions = {tuple(token) for tokens in passes for token in tokens.tolist()}
     return trace

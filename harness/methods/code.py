@@ -95,7 +95,8 @@ def _imports(source: bytes, package: str) -> Iterator[str]:
                     ast.Name("import_module" | "__import__") | ast.Attribute(attr="import_module"),
                     [ast.Constant(str(name)), *_],
                 ):
-                    yield package + name if name.startswith(".") else name
+                    with suppress(ImportError):
+                        yield resolve_name(name, package)
 
 
 def _outline(value: Any, home: str, modules: set[str], seen: set[object], within: tuple[object, ...] = ()) -> object:

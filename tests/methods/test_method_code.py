@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 
 from egoqa import api, suites
+from egoqa.harness.methods.code import code_of
+from egoqa.harness.methods.options import make_method
 
 METHOD = """
 from egoqa.api import Answer, Method
@@ -179,3 +181,14 @@ def test_a_script_counts_with_the_values_that_its_method_reads(run, top):
         return run(method=cell["Mine"](), limit=1).header.method_code
 
     assert code("A", 0) == code("A", 1) != code("B", 0)
+
+
+def test_a_module_that_is_imported_by_a_relative_name_counts(tmp_path, monkeypatch):
+    (inner := tmp_path / "labkit/inner").mkdir(parents=True)
+    (inner / "__init__.py").touch()
+    (inner.parent / "rules.py").write_text("LETTER = 'A'")
+    late = "def late():\n    return import_module('..rules', __package__), import_module('.', __package__)"
+    (inner / "method.py").write_text(f"from egoqa.api import Method\nclass Mine(Method): ...\n{late}")
+    monkeypatch.syspath_prepend(tmp_path)
+    found = code_of(make_method("labkit.inner.method:Mine", ()))
+    assert [*found] == ["labkit.inner", "labkit.inner.method", "labkit.rules"]

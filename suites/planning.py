@@ -17,7 +17,7 @@ from egoqa.harness.core.files import user_path
 from egoqa.harness.core.options import assignment, flag
 from egoqa.harness.core.settings import Settings, changed_settings
 from egoqa.harness.data.splits import is_clean
-from egoqa.harness.engine.resolving import idle_settings, with_task_defaults
+from egoqa.harness.engine.resolving import idle_settings, never_left_out, with_task_defaults
 from egoqa.harness.methods import METHODS
 from egoqa.harness.methods.code import code_of
 from egoqa.harness.methods.options import make_method, options_of
@@ -25,6 +25,7 @@ from egoqa.harness.models.hosted.lifecycle import successor
 from egoqa.harness.models.resolver import require_one_api, usable_keys
 from egoqa.harness.prompting.templates import read_templates
 from egoqa.harness.runs.layout import slug
+from egoqa.harness.train.recipe import parse_training
 from egoqa.suites.files import TRAINED_WITH, Suite, SuiteRow, blaming, read_suite, short_name, with_seedless_names
 from egoqa.suites.published import check_figure_names
 
@@ -163,12 +164,16 @@ def _overridden(row: SuiteRow, overrides: Json, training: Json) -> SuiteRow:
         task, parsed = task_for(Settings.parse(settings))
         settings |= {"judge": parsed.judge} if "judge" in parsed.defaulted else {}  # the tables show a row's judges
         method = make_method(parsed.method, parsed.method_option)
-        # Without its adapter a row would be another model, so that one is left for `run` to refuse.
-        idle = idle_settings(task, method, parsed).keys() - {"adapter"}
+        idle = idle_settings(task, method, parsed).keys() - never_left_out(parsed)  # `run` refuses those
         kept = {name: value for name, value in settings.items() if name not in (*idle, "api_key_env")}
         if keys := usable_keys(used := parsed.without(idle), [*used.graders, *method.models()]):
             kept["api_key_env"] = keys
-        return replace(row, settings=kept, train=None if row.train is None else row.train | training)
+        if row.train is None:
+            return replace(row, settings=kept)
+        wanted = row.train | training
+        _, recipe = parse_training(wanted | {"task": None}, load_task(wanted.get("task") or row.task).recipe)
+        heeded = {name: value for name, value in training.items() if name not in recipe.idle()}
+        return replace(row, settings=kept, train=row.train | heeded)
 
 
 def _training_options(given: Mapping[str, object]) -> Json:
@@ -204,8 +209,8 @@ def _shown_overrides(rows: Sequence[SuiteRow], given: Settings, overrides: Json,
     shown["reader"] = without_address(given.reader or "")
     applied = overrides.keys() & {name for row in rows for name in row.settings}
     found = {name: value for name, value in (given.recorded() | shown).items() if name in applied}
-    if training and any(row.train is not None for row in rows):
-        found["train_option"] = " ".join(assignment(name, value) for name, value in training.items())
+    if heeded := [name for name in training if any(name in (row.train or {}) for row in rows)]:
+        found["train_option"] = " ".join(assignment(name, training[name]) for name in heeded)
     return found
 
 
@@ -215,6 +220,8 @@ def _idle_remarks(rows: Sequence[SuiteRow], overrides: Json, training: Json) -> 
     unused = [name for name in overrides if name not in (*applied, *_NOT_FOR_ROWS)]
     if training and all(row.train is None for row in rows):
         unused.append("train_option")
+    else:
+        unused += [name for name in training if not any(name in (row.train or {}) for row in rows)]
     remarks = [f"{flag(name)} applies to none of these rows, so it changes nothing." for name in unused]
     alike = defaultdict(list)
     for row in rows:

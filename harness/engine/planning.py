@@ -22,6 +22,7 @@ from egoqa.harness.engine.questions import read_questions
 from egoqa.harness.engine.resolving import (
     for_method,
     idle_settings,
+    name_unused,
     other_models,
     protocol_of,
     replaced_templates,
@@ -57,6 +58,8 @@ def plan_answers(task: Task, method: Method, models: ModelsInUse, question: Samp
     if question and lender:
         protocol = replace(protocol, templates=lender.header.templates)
     settings = resolved(task, provider, given, protocol, idle_settings(task, method, given))
+    if settings.clean and given.given.get("clean") is False:
+        name_unused({"these files are cleaned already": ["--no-clean"]}, models.watcher)
     settings, overrides = for_method(method, settings), replaced_templates(protocol, given)
     described = [replace(other.reference, model=name) for other, name in zip(others, names.values(), strict=True)]
     prompts = Prompter(task, settings, overrides, {other.model: other.decoding for other in described})

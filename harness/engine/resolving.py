@@ -25,10 +25,12 @@ def with_task_defaults(task: Task, given: Settings) -> Settings:
         checked = Settings.parse(task.defaults).given
         if personal := [name for name in checked if Settings.declared()[name].personal]:
             raise EgoqaError(f"only the user can give {flag(personal[0])}")
+        if "@http" in repr(checked):
+            raise EgoqaError("only the user can give a model's address")
     except EgoqaError as error:
         raise EgoqaError(f"the defaults of the task {given.task or task.name}: {error}") from None
     if task.open_ended:  # it may inherit the defaults of its multiple-choice form
-        checked.pop("answer_by", None)
+        checked = {name: value for name, value in checked.items() if name not in idle_on(task)}
     if given.given.get("method") not in (None, checked.get("method", Settings.method)):
         checked.pop("method_option", None)
     # A whole number stays one, as a temperature of 0 and one of 0.0 give different keys.
@@ -98,13 +100,8 @@ def idle_settings(task: Task, method: Method, settings: Settings) -> dict[str, s
 
 def without_idle(given: Settings, idle: Mapping[str, str], others: Sequence[str], watcher: Watcher) -> Settings:
     """The settings less the `idle` ones, which are named in one line. `others` are all models but the candidate."""
-    # Without one of these two, another model than the user meant would get the questions.
-    if given.adapter and "adapter" in idle:
-        raise EgoqaError(f"--adapter is for local models, and {given.model} cannot load one")
-    if given.base_url and "base_url" in idle and has_server(given.model):
-        raise EgoqaError(f"{given.model} takes no --base-url, and would be asked at its own server")
-    if given.shuffles == 0:  # asks for nothing, but must still come before the task's default
-        idle = {name: reason for name, reason in idle.items() if name != "shuffles"}
+    if kept := [name for name in never_left_out(given) if name in idle and name in given.given]:
+        raise EgoqaError(f"{given.model} takes no {flag(kept[0])}, and would answer without it; name another --model")
     if not any(has_server(without_address(model)) for model in (given.model, *others)):
         idle = {**idle, **dict.fromkeys(("budget", "api_key_env"), "no model here is hosted")}
     used, usual, unused = given.without(idle), Settings().values(), defaultdict(list)
@@ -118,6 +115,11 @@ def without_idle(given: Settings, idle: Mapping[str, str], others: Sequence[str]
         unused[f"{owner} is no hosted model of this command"].append(f"--api-key-env {value}")
     name_unused(unused, watcher)
     return used if keys == used.api_key_env else used.replace(api_key_env=keys)
+
+
+def never_left_out(given: Settings) -> list[str]:
+    """Without these, another model than the user meant would get the questions."""
+    return ["adapter", "base_url"] if has_server(given.model) else ["adapter"]
 
 
 def name_unused(flags_by_reason: Mapping[str, Sequence[str]], watcher: Watcher) -> None:

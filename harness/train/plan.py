@@ -47,7 +47,7 @@ def plan_training(
     square_by_default: bool = False,
 ) -> TrainingPlan:
     """`square_by_default` plans it as egoqa did when it wrote run formats 1 and 2."""
-    # The task's defaults choose the questions of a run, but not those to train on.
+    # The task's default domains and types are for its runs.
     own = given.replace(task=task.name, split=trainable_split(task, given.split), domain=given.domain, type=given.type)
     given = with_task_defaults(task, own)
     if not provider_class(given.model).trainable:

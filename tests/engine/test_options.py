@@ -12,6 +12,7 @@ from egoqa.harness.core.options import option
 from egoqa.harness.models.cached import CachedModel
 from egoqa.harness.models.hosted.spec import HostedSpec
 from egoqa.harness.models.resolver import provider_for
+from egoqa.suites.planning import plan_suite
 from kit.commands import flags, prompt_text
 from kit.training import Listener
 
@@ -137,20 +138,42 @@ def test_a_recorded_option_of_a_provider_keeps_its_replies_apart(server, tmp_pat
     assert (model(False, top_p=0.1), model(False)) == (narrow, plain)
 
 
-def test_no_shuffles_come_before_an_open_tasks_default(run, own, without_metrics):
-    assert len(run(own("egocross-open", shuffles=3), shuffles=0, limit=1).records) == 1
+def test_an_open_task_has_no_shuffles_but_a_run_that_began_with_them_resumes(run, own, without_metrics, monkeypatch):
+    task = own("egocross-open", shuffles=3)
+    assert [len(run(task, shuffles=shuffles, limit=1).records) for shuffles in (None, 0, 2)] == [1, 1, 1]
+    with monkeypatch.context() as released:
+        released.setattr("egoqa.harness.engine.resolving.idle_on", lambda task: {})
+        earlier = run(task, limit=1, out="earlier")
+    assert len(earlier.records) == 3 and run(task, limit=1, out="earlier").records == earlier.records
 
 
-def test_a_task_cannot_choose_a_server_or_agree_to_spend(run, server, own):
-    with pytest.raises(api.EgoqaError, match="only the user can give --api-key-env"):
-        run(own(api_key_env="LAB_KEY"))
+@pytest.mark.parametrize(
+    "defaults", [{"api_key_env": "LAB_KEY"}, {"yes": True}, {"judge": "openai/j@http://127.0.0.1:1"}]
+)
+def test_a_task_cannot_choose_a_server_or_agree_to_spend(run, server, own, defaults):
+    with pytest.raises(api.EgoqaError, match="only the user can give"):
+        run(own(**defaults))
     assert server.calls == 0
 
 
-def test_an_address_that_a_hosted_model_would_not_use_is_refused(run, monkeypatch):
+def test_an_address_that_a_hosted_model_would_not_use_is_refused(run, options, monkeypatch):
     monkeypatch.setattr(type(provider_for("openai/x")), "options", frozenset())
     with pytest.raises(api.EgoqaError, match="takes no --base-url"):
         run()
+    Path("s.toml").write_text(f'[settings]\ntask = "egocross"\nmodel = "{options.pop("model")}"\n')
+    monkeypatch.setenv("OPENAI_BASE_URL", options["base_url"])
+    with pytest.raises(api.EgoqaError, match="takes no --base-url"):
+        suites.run_suite("s.toml", **options)
+
+
+def test_an_idle_training_option_does_not_make_a_suite_train_again(data):
+    Path("s.toml").write_text('[[rows]]\ntask = "egocross"\nmodel = "hf/a/b"\ntrain = { tune = "full" }\n')
+    plain, idle = (plan_suite("s.toml", data=data, train_option=given) for given in ({}, {"rank": 8}))
+    assert plain.run_settings(plain.rows[0]) == idle.run_settings(idle.rows[0])
+    assert (idle.remarks, "train_option" in idle.overrides) == (
+        ["--rank applies to none of these rows, so it changes nothing."],
+        False,
+    )
 
 
 def test_every_option_of_a_provider_has_a_value_however_the_model_was_named():

@@ -301,7 +301,7 @@ def test_tokens_that_a_server_does_not_count_are_unknown(run, server):
         ({"video": "oracle"}, "needs videos"),
         ({"resolution": 32}, "--resolution is for videos"),
         ({"model": "openai/m@user:secret@127.0.0.1/v1"}, "^(?!.*secret).*cannot hold an address"),
-        ({"adapter": "tuned"}, "--adapter is for local models"),
+        ({"adapter": "tuned"}, "takes no --adapter"),
         ({"model": "openai/gpt-6-luna", "temperature": 0.5}, "refuses or ignores a temperature"),
         ({"frames": 3}, "unknown setting 'frames'"),
         ({"data": "nowhere"}, "nowhere: no such file or folder"),

@@ -69,7 +69,9 @@ def continued(plan: AnswerPlan, saved: Run, given: Settings) -> AnswerPlan:
     kept += [] if plan.header.trained_on else ["trained_on"]  # the adapter may be on another machine
     header = replace(plan.header, **{name: getattr(saved.header, name) for name in kept})
     header = noting_new_references(header, saved, plan.samples, given.data, given.update_answers)
-    samples, prompts = keeping(plan.samples, saved), plan.prompts.using(resolution=header.settings["resolution"])
+    # These two may differ from the plan's in a run of an earlier egoqa, which goes on as it began.
+    prompts = plan.prompts.using(resolution=header.settings["resolution"], shuffles=header.settings["shuffles"])
+    samples = keeping(plan.samples, saved)
     return replace(plan, header=header, samples=samples, prompts=prompts, dialogues=plan.dialogues or saved.dialogues)
 
 

@@ -39,9 +39,9 @@ _CHOOSING = ("task", "split", "domain", "type", "limit", "clean", "protocol")
 
 
 def score_run(task: Task, saved: Run, drop_judge: Sequence[str], models: ModelsInUse) -> Run:
-    given, usual = models.settings, Settings()
+    given, usual = models.settings, Settings().values() | {"clean": saved.header.settings["clean"]}
     names = (*_CHOOSING, "out", "prompts", "option_numbers")
-    if odd := [name for name in names if getattr(given, name) != getattr(usual, name)]:
+    if odd := [name for name in names if given.given.get(name, usual[name]) != usual[name]]:
         raise EgoqaError(f"{flag(odd[0])} is for predictions files; a run folder has its own")
     if given.reader and (file := saved.header.predictions_from):
         # The folder does not keep the order in which the file listed the options.

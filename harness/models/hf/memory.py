@@ -14,8 +14,8 @@ HEADROOM = 3 << 29  # on a GPU, for the activations of one forward pass and for 
 
 
 class ModelTooLarge(EgoqaError):
-    def __init__(self) -> None:
-        super().__init__(
+    def __str__(self) -> str:
+        return (
             "the model's weights leave no memory for a short prompt; use a larger device or a smaller model. "
             "transformers expands compressed-tensors checkpoints to --dtype, and FP8 ones too on a card before Ada"
         )

@@ -131,7 +131,7 @@ def _traced(loaded: Loaded, path: Plain | Engine, asks: Sequence[LocalRequest]) 
     try:
         for answers in path.answer(enumerate(asks)):
             if failure := next((outcome for _, outcome in answers if isinstance(outcome, Failure)), None):
-                raise ModelTooLarge if failure is NO_MEMORY else EgoqaError(failure.message)
+                raise ModelTooLarge if failure is NO_MEMORY and isinstance(path, Plain) else EgoqaError(failure.message)
     finally:
         hook.remove()
     return trace

@@ -18,7 +18,7 @@ from egoqa.harness.media.video import read_frames
 from egoqa.harness.models.base import Backend, Context, Failure, Job, Result
 from egoqa.harness.models.hf import cpu
 from egoqa.harness.models.hf.identity import verify
-from egoqa.harness.models.hf.loading import loading, pick_device, progress, require_all_weights, source_of
+from egoqa.harness.models.hf.loading import NO_KERNELS, loading, pick_device, progress, require_all_weights, source_of
 from egoqa.harness.models.hf.memory import release_memory
 from egoqa.harness.models.hf.spec import LocalSpec
 
@@ -33,7 +33,7 @@ class EmbeddingBackend(Backend):
         with loading(spec.name):
             downloads = progress(spec.name, context.notify)
             model, report = AutoModel.from_pretrained(
-                source, dtype=torch.float32, output_loading_info=True, tqdm_class=downloads, **options
+                source, dtype=torch.float32, output_loading_info=True, tqdm_class=downloads, **NO_KERNELS, **options
             )
             self._processor = AutoProcessor.from_pretrained(source, **options)
         if not all(hasattr(model, name) for name in ("get_text_features", "get_image_features")):

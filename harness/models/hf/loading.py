@@ -24,6 +24,9 @@ from egoqa.harness.models.hf.memory import HEADROOM, out_of_memory, token_bytes,
 _PROGRESS_SECONDS = 10
 _LEAST_CONTEXT = 32_768  # tokens; a model that leaves no room for them on one card is spread over all
 
+# On a GPU transformers would download code from the hub and run it, and fail without a network.
+NO_KERNELS = {"use_kernels": False}
+
 
 @dataclass(frozen=True)
 class Loaded:
@@ -96,7 +99,13 @@ def load(
         placement = _placement(outline(name, revision).model, dtype) if several else {"device_map": device}
         loader: Any = AutoModelForImageTextToText
         model, report = loader.from_pretrained(
-            source, dtype=dtype, output_loading_info=True, tqdm_class=progress(name, notify), **placement, **options
+            source,
+            dtype=dtype,
+            output_loading_info=True,
+            tqdm_class=progress(name, notify),
+            **NO_KERNELS,
+            **placement,
+            **options,
         )
     require_all_weights(name, report)
     return Loaded((_adapted(model, adapter) if adapter else model).eval(), processor)

@@ -53,6 +53,11 @@ def test_a_program_s_logging_and_allocator_are_left_alone(tiny, monkeypatch, cap
         assert transformers.logging.get_verbosity() == transformers.logging.INFO
 
 
+def test_no_kernel_is_fetched_from_the_hub(tiny):
+    with opened(tiny(OTHER)) as backend:
+        assert not backend.model.loaded.model.use_kernels
+
+
 def test_a_word_counts_by_its_likeliest_spelling(tiny, tmp_path):
     request = group(tmp_path, decoding=Decoding(1, choices=("Yes", "No")))[1]
     with opened(tiny("qwen3_vl")) as backend:

@@ -25,7 +25,7 @@ _PROGRESS_SECONDS = 10
 _LEAST_CONTEXT = 32_768  # tokens; a model that leaves no room for them on one card is spread over all
 
 # On a GPU transformers would download code from the hub and run it, and fail without a network.
-NO_KERNELS = {"use_kernels": False}
+NO_KERNELS: dict[str, Any] = {"use_kernels": False}
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ from egoqa.harness.methods.options import make_method, options_of
 from egoqa.harness.models.hosted.lifecycle import successor
 from egoqa.harness.models.resolver import require_one_api, usable_keys
 from egoqa.harness.prompting.templates import read_templates
+from egoqa.harness.report.measures import group_by
 from egoqa.harness.runs.layout import slug
 from egoqa.harness.train.recipe import parse_training
 from egoqa.suites.files import TRAINED_WITH, Suite, SuiteRow, blaming, read_suite, short_name, with_seedless_names
@@ -209,9 +210,14 @@ def _shown_overrides(rows: Sequence[SuiteRow], given: Settings, overrides: Json,
     shown["reader"] = without_address(given.reader or "")
     applied = overrides.keys() & {name for row in rows for name in row.settings}
     found = {name: value for name, value in (given.recorded() | shown).items() if name in applied}
-    if heeded := [name for name in training if any(name in (row.train or {}) for row in rows)]:
+    if heeded := _heeded(training, rows):
         found["train_option"] = " ".join(assignment(name, training[name]) for name in heeded)
     return found
+
+
+def _heeded(training: Json, rows: Sequence[SuiteRow]) -> list[str]:
+    """The names of the training options that any of these overridden rows has kept."""
+    return [name for name in training if any(name in (row.train or {}) for row in rows)]
 
 
 def _idle_remarks(rows: Sequence[SuiteRow], overrides: Json, training: Json) -> list[str]:
@@ -221,14 +227,12 @@ def _idle_remarks(rows: Sequence[SuiteRow], overrides: Json, training: Json) -> 
     if training and all(row.train is None for row in rows):
         unused.append("train_option")
     else:
-        unused += [name for name in training if not any(name in (row.train or {}) for row in rows)]
+        unused += [name for name in training if name not in _heeded(training, rows)]
     remarks = [f"{flag(name)} applies to none of these rows, so it changes nothing." for name in unused]
-    alike = defaultdict(list)
-    for row in rows:
-        alike[repr(row.values()), repr(row.train)].append(row.name)
+    alike = group_by(rows, lambda row: (repr(row.values()), repr(row.train)))
     return remarks + [
         f"These rows are one and the same run, as nothing that applies to them differs: {', '.join(names)}."
-        for names in dict.fromkeys(map(tuple, alike.values()))
+        for names in dict.fromkeys(tuple(row.name for row in same) for same in alike.values())
         if len(names) > 1
     ]
 

@@ -30,7 +30,7 @@ def with_task_defaults(task: Task, given: Settings) -> Settings:
     except EgoqaError as error:
         raise EgoqaError(f"the defaults of the task {given.task or task.name}: {error}") from None
     if task.open_ended:  # it may inherit the defaults of its multiple-choice form
-        checked = {name: value for name, value in checked.items() if name not in idle_on(task)}
+        checked = Settings(**checked).without(idle_on(task)).given
     if given.given.get("method") not in (None, checked.get("method", Settings.method)):
         checked.pop("method_option", None)
     # A whole number stays one, as a temperature of 0 and one of 0.0 give different keys.

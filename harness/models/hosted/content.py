@@ -43,7 +43,7 @@ class EncodedMessage:
 class Encoder:
     def __init__(self, provider: Hosted, upload: Callable[[bytes], str | None], store: FrameStore) -> None:
         """`upload` gives a frame's name at the service, or None if it has to go in the request."""
-        self.provider, self._upload, self._store = provider, upload, store
+        self._provider, self._upload, self._store = provider, upload, store
         self._kept: OrderedDict[tuple[Image | Video, str | None], tuple[list[Piece], float]] = OrderedDict()
         self._bytes = 0
         self._lock = threading.Lock()
@@ -53,8 +53,8 @@ class Encoder:
         self, job: Job, share: Share, start: Position = (0, 0), end: Position | None = None
     ) -> list[EncodedMessage]:
         """The request from `start` up to `end`."""
-        request, facts = job.request, self.provider.facts
-        too_heavy = bool(facts.request_bytes and self.provider.size(request).bytes > facts.request_bytes)
+        request, facts = job.request, self._provider.facts
+        too_heavy = bool(facts.request_bytes and self._provider.size(request).bytes > facts.request_bytes)
         marked = {cut.end for cut in share.cuts}
         turns = []
         for number, message in enumerate(request.messages):
@@ -85,8 +85,8 @@ class Encoder:
             pieces, since = self._recall(key) or (None, time.time())
             keep = keep or pieces is not None
             if pieces is None:
-                pieces = list(_encoded(part, FrameRules(self.provider.facts, resolution), self._store))
-            if upload_from is not None and self.provider.facts.uploads:
+                pieces = list(_encoded(part, FrameRules(self._provider.facts, resolution), self._store))
+            if upload_from is not None and self._provider.facts.uploads:
                 pieces = [self._uploaded(piece, upload_from) for piece in pieces]
             if keep or any(isinstance(piece, Uploaded) for piece in pieces):
                 self._keep(key, pieces, since)

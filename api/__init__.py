@@ -21,6 +21,7 @@ from egoqa.harness.methods.base import Answer, Group, Method, Prefix, result_of
 from egoqa.harness.methods.icl import InContext
 from egoqa.harness.methods.reflective import ReflectiveDialogue
 from egoqa.harness.models.base import Backend, Failure, Provider
+from egoqa.harness.models.vllm.keeper import keeping_vllm
 from egoqa.harness.prompting.prompter import Prompter
 from egoqa.harness.report.summary import summarize
 from egoqa.harness.runs.record import Record
@@ -33,6 +34,6 @@ __all__ = [
     "ReflectiveDialogue", "Request", "Response", "Run", "Sample", "Source", "Stopped", "Task", "Usage", "Video",
     "Watcher", "ask", "cache_export", "cache_import", "cache_info", "cache_prune", "cache_repair", "cache_verify",
     "check_data", "check_model", "check_training", "clean_data", "compare", "confirm_same_weights", "download_data",
-    "estimate", "list_models", "list_runs", "list_tasks", "load_task", "preview", "read_reply", "read_run", "replay",
-    "result_of", "run", "say", "score", "show", "submit", "summarize", "train", "tune", "view",
+    "estimate", "keeping_vllm", "list_models", "list_runs", "list_tasks", "load_task", "preview", "read_reply",
+    "read_run", "replay", "result_of", "run", "say", "score", "show", "submit", "summarize", "train", "tune", "view",
 ]  # fmt: skip

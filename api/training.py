@@ -18,6 +18,7 @@ from egoqa.harness.core.plural import counted
 from egoqa.harness.core.watcher import Watcher
 from egoqa.harness.engine.resolving import name_unused
 from egoqa.harness.models.cached import TRAINING_FILE
+from egoqa.harness.models.vllm.keeper import keeper
 from egoqa.harness.train import processes
 from egoqa.harness.train.folder import Folder, read_record
 from egoqa.harness.train.plan import TrainingPlan, plan_training, vetted
@@ -52,6 +53,7 @@ def train(task: str, *, watcher: Watcher | None = None, **settings: Any) -> Path
             if done < plan.schedule.steps:
                 from egoqa.harness.train.fitting import fit
 
+                keeper().release()
                 fit(plan, folder, checkpoint, watcher)
             if first and (last := folder.latest()):
                 folder.finish(last)

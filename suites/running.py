@@ -19,6 +19,7 @@ from egoqa.harness.core.watcher import Watcher
 from egoqa.harness.engine.dry_run import IDLE_SEED
 from egoqa.harness.engine.execution import Interrupted
 from egoqa.harness.models.hosted.lifecycle import Retired
+from egoqa.harness.models.vllm.keeper import keeping_vllm
 from egoqa.harness.money.spending import Spending
 from egoqa.harness.report.compare.comparison import Comparison, comparison
 from egoqa.harness.report.compare.questions import NothingShared
@@ -79,6 +80,7 @@ def run_suite(suite: str | os.PathLike[str], *, watcher: Watcher | None = None, 
 
 
 @reporting_user_mistakes()
+@keeping_vllm()
 def carry_out(suite: str | os.PathLike[str], *, watcher: Watcher | None = None, **options: Any) -> SuiteResult:
     plan, watcher = plan_suite(suite, **options), watcher or Watcher()
     spending = Spending(plan.given.budget, plan.given.yes, watcher)

@@ -44,7 +44,8 @@ class Option:
     short: str | None = None
     heading: str = "Other options"  # in `egoqa run --help`
     needs: Need = Need.NOTHING
-    recorded: bool = True  # in the run. One that is not must not change any prompt
+    # In the run. One that is not must not change any prompt. A function picks the part of a value that is recorded.
+    recorded: bool | Callable[[Any], Any] = True
     of_model: bool = False  # it chooses the run's model or how that decodes, so it suits no other model
     personal: bool = False  # it spends money or sends data away, so only the user may give it, and no task
     name: str = ""
@@ -137,8 +138,11 @@ class Options:
         return {name: vars(self).get(name, about.default) for name, about in self.declared().items()}
 
     def recorded(self) -> dict[str, Any]:
-        kept = ((name, value) for name, value in self.values().items() if self.declared()[name].recorded)
-        return {name: list(value) if isinstance(value, tuple) else value for name, value in kept}
+        found = {}
+        for name, value in self.values().items():
+            if recorded := self.declared()[name].recorded:
+                found[name] = recorded(value) if callable(recorded) else list(value) if type(value) is tuple else value
+        return found
 
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError(f"{name} cannot be changed; `replace` gives a changed copy")

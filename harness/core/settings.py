@@ -166,7 +166,7 @@ class Settings(Options):
     adapter: str | None = option(
         str, "A LoRA adapter for a local model.", heading="Local models", needs=Need.PROVIDER, of_model=True, **_PATH
     )
-    _of_local_models = Include("egoqa.harness.models.hf.spec", "LocalSpec")
+    _of_local_models = Include("egoqa.harness.models.vllm.spec", "VllmSpec")
     _of_hosted_models = Include("egoqa.harness.models.hosted.spec", "HostedSpec")
 
     offline: bool = _cache(bool, "Use only cached replies and data; stop if any is missing.", False, recorded=False)

@@ -19,6 +19,7 @@ from egoqa.harness.models.ledger import Lookup
 from egoqa.harness.models.released import is_fault, stored_reply
 from egoqa.harness.models.resolver import has_server, require_one_api, resolve
 from egoqa.harness.models.spec import ModelSpec
+from egoqa.harness.models.vllm.keeper import keeper
 from egoqa.harness.money.prices import PriceBook
 from egoqa.harness.money.spending import Billed, Charge, Spending
 from egoqa.harness.runs.record import Header, ModelRef, Run
@@ -90,11 +91,13 @@ class ModelsInUse:
                 self._from_run[model.identity_note] = model.identity
 
     def make_room_for(self, model: CachedModel) -> None:
-        """A local judge needs the device that the answering model had. An embedding model is small enough to stay."""
-        large = [other for other in self.distinct if other.provider.local and not other.provider.embeds]
-        for other in large if model in large else ():
-            if other is not model:
-                other.close()
+        """A local judge needs the device that the answering model had. Embeddings and text metrics do not."""
+        large = [one for one in self.distinct if one.provider.local and not (one.provider.embeds or one.provider.small)]
+        if model in large:
+            for other in large:
+                if other is not model:
+                    other.close()
+            keeper().release(unless=model.identity)
 
     def lookup(self, saved: Run | None) -> Lookup:
         """A saved run's own replies come before the cache's, so that continuing it never changes what it has.

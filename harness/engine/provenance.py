@@ -15,7 +15,7 @@ from egoqa.harness.core.task import Task
 from egoqa.harness.runs.record import Header
 
 _PACKAGES = ("egoqa", "pillow", "av", "torch", "transformers", "peft", "openai", "google-genai")
-_PLACEHOLDERS = ("DIR", "FILE", "RUN", "URL", "ADDRESS", "VARIABLE")  # these options are recorded without their values
+_PLACEHOLDERS = ("DIR", "FILE", "RUN", "URL", "ADDRESS", "VARIABLE", "FLAGS")  # a command has these for their values
 
 
 def versions() -> dict[str, str]:

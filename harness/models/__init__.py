@@ -6,6 +6,7 @@ PROVIDERS = Registry(
     "provider",
     {
         "hf": "egoqa.harness.models.hf.provider:HuggingFace",
+        "vllm": "egoqa.harness.models.vllm.provider:Vllm",
         "openai": "egoqa.harness.models.openai.provider:OpenAI",
         "ollama": "egoqa.harness.models.openai.provider:Ollama",
         "openrouter": "egoqa.harness.models.openai.provider:OpenRouter",

@@ -75,6 +75,7 @@ class Provider(ABC):
     # Of the options that only some providers take, those that it takes. Each is an attribute of `spec`.
     options: ClassVar[frozenset[str]] = frozenset(Settings.needing(Need.PROVIDER))
     embeds: ClassVar[bool] = False  # returns vectors instead of text
+    small: ClassVar[bool] = False  # though local, it leaves the device to another model
     trainable: ClassVar[bool] = False
     vendor: str | None = None  # the company that bills for its calls, if this is that company's own service
     free: bool = False  # a server on the user's own machine

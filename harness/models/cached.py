@@ -41,8 +41,8 @@ def identity_note(spec: ModelSpec) -> str:
 
 def _reply_options(spec: ModelSpec) -> Json:
     """The provider's recorded options that are set. They are in the identity; `hf/` puts --dtype there itself."""
-    recorded = {name: value for name, value in spec.recorded().items() if name != "dtype"}
-    return {name: value for name, value in recorded.items() if getattr(spec, name) != spec.declared()[name].default}
+    usual = type(spec)(spec.provider, spec.name).recorded()
+    return {name: value for name, value in spec.recorded().items() if name != "dtype" and value != usual[name]}
 
 
 class CachedModel:

@@ -74,4 +74,10 @@ def parse_training(values: Mapping[str, Any], defaults: Mapping[str, Any]) -> tu
         raise EgoqaError(f"unknown training setting {unknown[0]!r}; choose from {', '.join(known)}")
     own = {name: value for name, value in given.items() if name not in SETTINGS}
     recipe = Recipe.parse({**_USUAL, **defaults, **own})
-    return Settings.parse({name: value for name, value in given.items() if name in SETTINGS}), recipe
+    settings = Settings.parse({name: value for name, value in given.items() if name in SETTINGS})
+    return settings.replace(model=trained_as(settings.model)) if settings.model else settings, recipe
+
+
+def trained_as(model: str) -> str:
+    """transformers does the training, whichever engine is to answer with its result."""
+    return f"hf/{model.removeprefix('vllm/')}" if model.startswith("vllm/") else model

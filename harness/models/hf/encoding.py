@@ -46,14 +46,14 @@ class PromptEncoder:
         self.processor, self._stops = loaded.processor, loaded.stops
         known, images = family(loaded.architecture), loaded.processor.image_processor
         self.template = Template(loaded.processor, known)
-        self._image_options: dict[str, Any] = {name: False for name in _TILING if hasattr(images, name)}
+        self.image_options: dict[str, Any] = {name: False for name in _TILING if hasattr(images, name)}
         self._video_options: dict[str, Any] = {"do_sample_frames": False}
         unit = images.patch_size * images.merge_size if getattr(images, "merge_size", None) else None
         square = images.max_image_size["longest_edge"] if loaded.architecture == "smolvlm" else None
         limits = (images.size.get("shortest_edge"), images.size.get("longest_edge")) if unit else (None, None)
         self.geometry = Geometry(unit, square, known.timed, *limits)
         if unit or square:
-            self._image_options["do_resize"] = self._video_options["do_resize"] = False
+            self.image_options["do_resize"] = self._video_options["do_resize"] = False
 
     def encode(self, messages: Sequence[Message], thinking: bool = False) -> Encoded:
         """A whole conversation through the model's processor. It may end with the assistant's turn."""
@@ -81,19 +81,19 @@ class PromptEncoder:
         """What the processor makes of a text and its shots. With `device`, images are prepared there."""
         images, videos = self.sorted(mixed)
         if images:
-            options = self._image_options | ({"device": device} if device else {})
+            options = self.image_options | ({"device": device} if device else {})
             more |= {"images": [[shot.pictures[0] for shot in images]], "images_kwargs": options}
         if videos:
             options = self._video_options | {"video_metadata": [_metadata(shot.times or ()) for shot in videos]}
             more |= {"videos": [_pixels(shot) for shot in videos], "videos_kwargs": options}
         try:
-            return self.processor(text=[text], add_special_tokens=self._opens(text), return_tensors="pt", **more)
+            return self.processor(text=[text], add_special_tokens=self.opens(text), return_tensors="pt", **more)
         except ValueError as error:
             raise EgoqaError(f"the model's processor refuses this request: {error}") from None
 
     def tokens(self, text: str) -> list[int]:
         """Of a rendered prompt."""
-        found = self.processor.tokenizer.encode(text, add_special_tokens=self._opens(text), verbose=False)
+        found = self.processor.tokenizer.encode(text, add_special_tokens=self.opens(text), verbose=False)
         return [token for token in found if token != self.template.breaker]
 
     def sorted(self, mixed: Sequence[Shot]) -> tuple[list[Shot], list[Shot]]:
@@ -110,7 +110,7 @@ class PromptEncoder:
             )
         return images, videos
 
-    def _opens(self, text: str) -> bool:
+    def opens(self, text: str) -> bool:
         """Whether the tokenizer should add its opening token, which some templates write themselves."""
         opening = self.processor.tokenizer.bos_token
         return not (opening and text.startswith(opening))
@@ -156,15 +156,20 @@ class TokenCounter:
         turns = conversation(messages, {part: self._encoder.geometry.blank(part) for part in media(messages)})
         return self._written(turns, thinking) + sum(map(self._growth, shots(turns)))
 
+    def of_turns(self, turns: Sequence[Turn], thinking: bool) -> int:
+        """For a whole prompt."""
+        shown = shots(turns)
+        return self._written(turns, thinking) + sum(self._growth(shot, len(shown) == 1) for shot in shown)
+
     def _written(self, turns: Sequence[Turn], thinking: bool = False) -> int:
         return len(self._encoder.tokens(self._encoder.render(turns, thinking)))
 
-    def _growth(self, shot: Shot) -> int:
+    def _growth(self, shot: Shot, alone: bool = False) -> int:
         """The tokens that the processor adds to this shot's placeholder. It sees each shape once."""
-        shape = (shot.pictures[0].size, shot.times)
+        shape = (shot.pictures[0].size, shot.times, alone)
         if shape not in self._growths:
             # Some processors give an image more tokens when it is the only one.
-            copies = 2 if shot.times is None else 1
+            copies = 2 if shot.times is None and not alone else 1
             turns = [Turn("user", [item for _ in range(copies) for item in ("Look.", shot)] + ["Why?"])]
             self._growths[shape] = (self._encoder.encode_turns(turns).length - self._written(turns)) // copies
         return self._growths[shape]

@@ -114,6 +114,13 @@ def _empty(size: tuple[int, int]) -> Picture:
     return Pillow.new("RGB", size)
 
 
+def blanked(content: Content) -> Content:
+    """With empty pictures of the same sizes, which take no memory."""
+    return [
+        i if isinstance(i, str) else replace(i, pictures=tuple(_empty(p.size) for p in i.pictures)) for i in content
+    ]
+
+
 def conversation(messages: Sequence[Message], contents: dict[Image | Video, Content]) -> list[Turn]:
     turns = []
     for message in messages:

@@ -12,7 +12,6 @@ from egoqa.harness.core.files import decode, read_bytes, read_table, user_path
 from egoqa.harness.models.cached import TRAINING_FILE
 from egoqa.harness.models.hf.chat_form import ChatForm, examine, renderer
 from egoqa.harness.models.hf.families import family
-from egoqa.harness.models.released import CAREFUL_PROMPTS
 
 _CHAT_FORMS = Notes(NoteKind.CHAT_FORM, ChatForm)
 _WEIGHTS = re.compile(r".+\.safetensors|(pytorch|adapter)_model.*\.bin")
@@ -67,7 +66,7 @@ def other_base(adapter: str, base: Json) -> str | None:
     if not (file := user_path(adapter) / TRAINING_FILE).is_file():
         return None
     record = read_table(file)
-    weights = {key: value for key, value in base.items() if key not in ("adapter", "dtype", *CAREFUL_PROMPTS)}
+    weights = {key: value for key, value in base.items() if key in ("architecture", "weights", "repository", "commit")}
     same = isinstance(origin := record.get("identity"), dict) and weights.items() <= origin.items()
     return None if same else str(record.get("base_model"))
 

@@ -80,8 +80,7 @@ class HuggingFace(Provider):
         require("local", *LIBRARIES)
         if self.spec.adapter:
             require("local", "peft")
-        for warning in self._estimates.warnings() if self._estimates else ():
-            context.notify(f"{self.spec}: {warning}")
+        self.warn(context)
         if self.spec.workers > 1 or self.spec.ray_address:
             require("ray", "ray")
             from egoqa.harness.models.hf.cluster import Cluster
@@ -90,6 +89,11 @@ class HuggingFace(Provider):
         from egoqa.harness.models.hf.backend import Local
 
         return Local(self.spec, context)
+
+    def warn(self, context: Context) -> None:
+        """Before the weights are fetched."""
+        for warning in self._estimates.warnings() if self._estimates else ():
+            context.notify(f"{self.spec}: {warning}")
 
     def defaults(self) -> Json:
         common = {"max_pixels": MAX_PIXELS, "support_frames": 0, "temperature": 0.0, "max_tokens": MAX_TOKENS}

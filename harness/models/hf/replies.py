@@ -62,13 +62,14 @@ class GrowingReply:
         wanted = 1 if ask.decoding.choices else ask.decoding.max_tokens or MAX_TOKENS
         self.limit = min(wanted, context - length) if context else wanted
         self._spellings = {text: _spellings(loaded.processor.tokenizer, text) for text in ask.decoding.choices or ()}
+        self.choice_tokens = [token for tokens in self._spellings.values() for token in tokens]
         self.restart()
 
     def restart(self) -> None:
         self.tokens: list[int] = []
         self.overflowed = False
         self._random: torch.Generator | None = None
-        self._scores: torch.Tensor | None = None
+        self.scores: torch.Tensor | None = None  # the first token's log-probabilities
 
     @property
     def remaining(self) -> int:
@@ -92,7 +93,7 @@ class GrowingReply:
     @contextmanager
     def exact_choices(self) -> Iterator[None]:
         """Within this block the output layer computes the choices' logits in float32. In 16 bits they often tie."""
-        head, tokens = self._loaded.model.get_output_embeddings(), [t for own in self._spellings.values() for t in own]
+        head, tokens = self._loaded.model.get_output_embeddings(), self.choice_tokens
         head = getattr(head, "base_layer", head)  # an adapter adds its own part afterwards
 
         def again(layer: torch.nn.Linear, inputs: tuple[torch.Tensor], logits: torch.Tensor) -> torch.Tensor:
@@ -108,7 +109,7 @@ class GrowingReply:
     def own_choice(self, logits: torch.Tensor) -> torch.Tensor | None:
         """The next token, unless that is simply the likeliest."""
         if self._decoding.choices:
-            self._scores = logits.float().log_softmax(0)
+            self.scores = logits.float().log_softmax(0)
         elif temperature := self._decoding.temperature:
             self._random = self._random or torch.Generator(logits.device).manual_seed(self.seed)
             weights = ((logits.float() - logits.max()) / temperature).softmax(0)
@@ -118,11 +119,11 @@ class GrowingReply:
 
     def outcome(self, cached: int, latency: float) -> Response | Failure:
         try:
-            return self._response(cached, latency)
+            return self.response(cached, latency)
         except EgoqaError as error:
             return Failure(str(error))
 
-    def _response(self, cached: int, latency: float) -> Response:
+    def response(self, cached: int, latency: float) -> Response:
         if self.overflowed:
             others = " or ".join(name for name in ("bfloat16", "float32") if name not in str(self._loaded.model.dtype))
             raise EgoqaError(f"the model's output is not a number; try --dtype {others}")
@@ -146,10 +147,10 @@ class GrowingReply:
 
     def _score(self, choice: str) -> float:
         """A letter's two spellings, with and without a space, are summed. Of a word's spellings the best counts."""
-        assert self._scores is not None
+        assert self.scores is not None
         if not (tokens := self._spellings[choice]):
             raise EgoqaError(f"the model has no single token for the choice {choice!r}; use --answer-by text")
-        scores = self._scores[tokens]
+        scores = self.scores[tokens]
         return (scores.max() if len(choice) > 1 else scores.logsumexp(0)).item()
 
 

@@ -53,12 +53,21 @@ class Template:
             return f"{text}\n{closing}\n\n"  # as the templates with a switch write an empty reasoning
         return text
 
+    def broken(self, turns: Sequence[Turn], breaker: str) -> list[Turn]:
+        """With `breaker` after the first character of each control token that a text spells."""
+
+        def safe(text: str) -> str:
+            text = _SURROGATE.sub("\ufffd", text)  # JSON can hold half a pair, and a tokenizer cannot
+            return self._control.sub(lambda first: first[0] + breaker, text)
+
+        return [Turn(role, [safe(i) if isinstance(i, str) else i for i in content]) for role, content in turns]
+
     def placeholder(self, shot: Shot) -> str:
         """The token that the processor replaces with this shot's own."""
         return str(self._processor.image_token if shot.times is None else self._processor.video_token)
 
     def _rendered(self, turns: Sequence[Turn], thinking: bool) -> str:
-        safe = [Turn(role, [self._safe(i) if isinstance(i, str) else i for i in content]) for role, content in turns]
+        safe = self.broken(turns, self._breaker)
         messages = [{"role": turn.role, "content": self._content(turn)} for turn in safe]
         text = self._applied(messages, {"enable_thinking": thinking} if self.form.has_switch else {})
         at = 0
@@ -91,10 +100,6 @@ class Template:
         except (TemplateError, TypeError) as error:
             raise EgoqaError(f"the model's chat template refuses this conversation: {error}") from None
         return text
-
-    def _safe(self, text: str) -> str:
-        text = _SURROGATE.sub("\ufffd", text)  # JSON can hold half a pair, and a tokenizer cannot
-        return self._control.sub(lambda first: first[0] + self._breaker, text)
 
     def _carries_system(self) -> bool:
         try:

@@ -43,6 +43,7 @@ class Hosted(Provider):
     url_variable: ClassVar[str] = ""
     key_variables: ClassVar[tuple[str, ...]] = ()
     usual_headers: ClassVar[dict[str, str]] = {}
+    uses_proxy: ClassVar[bool] = True  # that which HTTP_PROXY and its like name
     options = frozenset({*HostedSpec.declared(), "base_url", "thinking", "media_resolution"} - {"flex"})
     spec: HostedSpec
 

@@ -40,15 +40,16 @@ class Sdk:
             "default_query": endpoint.query,
             "timeout": spec.timeout,
             "max_retries": 0,
-            "http_client": self.module.DefaultHttpxClient(limits=limits),
+            "http_client": self.module.DefaultHttpxClient(limits=limits, trust_env=provider.uses_proxy),
         }
 
-    def post(self, client: Any, path: str, body: Json, timeout: float) -> httpx2.Response:
+    def post(self, client: Any, path: str, body: Json, timeout: float, **options: Any) -> httpx2.Response:
         """The reply, whatever its status. The typed methods would walk and copy every part of every message."""
+        options["timeout"] = timeout
         with self.faults():
             try:
                 reply: httpx2.Response = client.post(
-                    path, content=msgspec.json.encode(body), cast_to=httpx2.Response, options={"timeout": timeout}
+                    path, content=msgspec.json.encode(body), cast_to=httpx2.Response, options=options
                 )
             except self.module.APIStatusError as error:
                 reply = error.response

@@ -31,7 +31,7 @@ def metric_request(name: str, reference: str, prediction: str) -> Request:
 
 
 class TextMetric(Provider):
-    local = True
+    local = small = True
 
     def __init__(self, spec: ModelSpec) -> None:
         if spec.name not in METRICS:

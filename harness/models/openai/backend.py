@@ -77,6 +77,13 @@ class OpenAIBackend(HostedBackend):
 
         return send
 
+    def post(self, body: Json, timeout: float, headers: dict[str, str]) -> Any:
+        """The server's answer, for a subclass that reads it in its own way. Raises a Fault for an error."""
+        reply = _SDK.post(self._client, "/chat/completions", body, timeout, headers=headers)
+        if reply.status_code != 200:
+            raise http_fault(reply.status_code, content(reply), reply.headers, compatible=True)
+        return content(reply)
+
     def body(self, job: Job, share: Share) -> Json:
         provider, facts, request = self.provider, self.provider.facts, job.request
         decoding, mark = request.decoding, _MARKS.get(facts.cache) if provider.spec.context_cache else None
@@ -211,7 +218,7 @@ def _read(status: int, reply: Any, decoding: Decoding, headers: Any = None, comp
         raise http_fault(status, reply, headers, compatible)
     usage = None
     try:
-        usage = _usage(reply.get("usage") or {})
+        usage = read_usage(reply.get("usage") or {})
         return answered(_completion(reply, usage, decoding))
     except (AttributeError, LookupError, TypeError, ValueError):
         raise malformed(error_text(reply), usage) from None
@@ -247,7 +254,7 @@ def _text(content: Any) -> str:
     return content or ""
 
 
-def _usage(usage: Json) -> Usage:
+def read_usage(usage: Json) -> Usage:
     prompt, completion = count(usage.get("prompt_tokens")), count(usage.get("completion_tokens"))
     if not prompt or usage.get("completion_tokens") is None:
         return Usage(reported=False)

@@ -1,0 +1,1 @@
+"""`vllm/NAME`: the prompts of `hf/`, answered by a vLLM server that egoqa starts and stops."""

@@ -1,11 +1,15 @@
+from itertools import count
+
 import pytest
 
 from egoqa.harness.core.chat import say
 from egoqa.harness.models.hosted.tickets import Lease, Tickets
 from egoqa.harness.models.openai.backend import OpenAIBatches
+from egoqa.harness.report.usage import expenses
+from egoqa.harness.runs.record import Call
 from kit.caches import names_in
 from kit.servers import DROP, AnthropicServer, GeminiServer, OpenAIServer, error
-from kit.servers_bench import MODELS, Bench
+from kit.servers_bench import MODELS, PRO, Bench
 
 
 @pytest.fixture
@@ -191,6 +195,23 @@ def test_a_gemini_batch_uses_caches_where_they_pay_and_they_outlive_the_process(
         tokens = server.made[0]["tokens"]
         assert (outcome.total("cached"), outcome.total("cache_created"), server.caches) == (20 * tokens, tokens, {})
         assert outcome.total("storage_hours") > 0 and len(outcome.responses) == 23
+
+
+@pytest.mark.parametrize("resumed", [False, True])
+@pytest.mark.parametrize("answered", [1, 10])
+def test_rows_that_read_a_cache_cost_what_was_billed_though_the_others_failed(bench, resumed, answered):
+    jobs, rows, calls, billed = bench.jobs(20, support=5), count(), [], 0.0
+    with GeminiServer() as server:
+        server.fail_row = lambda body: answered <= next(rows) < 20
+        if resumed:
+            leave(bench, server, jobs)
+        for left in (20 - answered, 0):
+            replies = bench.complete(server, jobs, batch=True).responses
+            calls += [Call(j.key, PRO, j.phase, "all", j.label, j.request, replies[j.label]) for j in jobs
+                      if j.label in replies]  # fmt: skip
+            jobs = [job for job in jobs if job.label not in replies]
+            billed += bench.prices.total((PRO, reply) for reply in replies.values())
+            assert (len(jobs), expenses(calls, bench.prices).usd) == (left, pytest.approx(billed))
 
 
 def test_a_batchs_caches_are_renewed_while_it_is_awaited(bench, monkeypatch):

@@ -5,7 +5,7 @@ import math
 import tempfile
 import time
 import uuid
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -385,7 +385,11 @@ class BatchJobs:
         ]
         # Rows run in any order, so a prefix's first call is the one that paid for it.
         replies.sort(key=lambda pair: (-pair[1].usage.cache_created - pair[1].usage.cache_write, pair[1].usage.cached))
-        final = outcomes | {job.key: self._meter.with_payer(job, reply, shares[job.key]) for job, reply in replies}
+        # However few rows were answered, they did read their cache, so a run with all of them is priced with it.
+        readers, final = Counter(shares[job.key].longest for job, _ in replies), dict(outcomes)
+        for job, reply in replies:
+            least = min((share := shares[job.key]).least, readers[share.longest])
+            final[job.key] = self._meter.with_payer(job, reply, replace(share, least=least))
         return [(job, final[job.key]) for job in jobs]
 
     def _refused_behind_caches(self, ticket: Ticket, outcomes: Outcomes) -> set[str]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from egoqa.cache.keys import Json, digest
 from egoqa.cache.store import Store
 from egoqa.errors import EgoqaError
+from egoqa.harness.core.files import user_path
 from egoqa.harness.core.sample import Sample, listed_questions
 from egoqa.harness.core.settings import Settings, changed_settings
 from egoqa.harness.core.sizes import side_within
@@ -14,6 +15,7 @@ from egoqa.harness.core.watcher import Watcher
 from egoqa.harness.data.splits import source_for
 from egoqa.harness.engine.resolving import protocol_of, replaced_templates, resolved, with_task_defaults
 from egoqa.harness.models.cached import CachedModel
+from egoqa.harness.models.hf.identity import folder_identity, is_folder
 from egoqa.harness.models.resolver import provider_class, resolve
 from egoqa.harness.prompting.prompter import Prompter
 from egoqa.harness.train import processes
@@ -53,6 +55,8 @@ def plan_training(
     if not provider_class(given.model).trainable:
         raise EgoqaError(f"only local models can be trained: give --model hf/NAME or hf/FOLDER, not {given.model!r}")
     provider = resolve(given.model, given, candidate=True)
+    if is_folder(name := provider.spec.name) and not user_path(name).exists():
+        folder_identity(name, store)  # raises. Offline, the provider would allow for weights on another machine
     model = CachedModel(provider, store, online)  # first, as the model's defaults follow its architecture
     protocol = protocol_of(task, provider, given, training=True, released=released)
     settings = resolved(task, provider, given, protocol)
@@ -72,6 +76,8 @@ def plan_training(
     if online:
         model.require_reachable()
         model.remember()
+    elif not model.confirmed:
+        source.remarks.append(f"{model.name} is not on this machine, and a dry run does not look for it on the hub.")
 
     # The prompts' digest also covers the task's own templates, which a new version of egoqa may change.
     chats = [[message.digest for message in form.chat(i, 0)] for form in forms for i in range(len(samples))]

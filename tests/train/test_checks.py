@@ -170,6 +170,23 @@ def test_help_needs_nothing_heavy():
     assert "--strategy" in call("train", "--help", prelude=without(*HEAVY, "peft", "PIL")).stdout
 
 
+@pytest.mark.parametrize("remembered", [False, True])
+def test_a_dry_run_refuses_a_missing_model_folder_as_a_training_does(egoqa, job, remembered):
+    if remembered:
+        with Folder(Path("out")).locked(), pytest.raises(EgoqaError, match="another process is training"):
+            api.train(**job)
+    shutil.rmtree(job["model"].removeprefix("hf/"))
+    arguments = "train", job["task"], "--model", job["model"], "--data", job["data"], "--out", "out"
+    real, dry = (egoqa(*arguments, *more, status=1).stderr for more in ([], ["--dry-run"]))
+    assert "no such model folder" in real and dry == real
+
+
+def test_a_dry_run_says_that_it_has_not_found_a_model_that_may_be_on_the_hub(job):
+    here, absent = (api.check_training(**job | more)["remarks"] for more in ({}, {"model": "hf/models/mistyped"}))
+    [remark] = set(absent) - set(here)
+    assert remark.startswith("hf/models/mistyped is not on this machine")
+
+
 def test_a_dry_run_prints_the_recipe(egoqa, job):
     arguments = "--model", job["model"], "--data", job["data"], "--out", "out", "--epochs", 5, "--dry-run"
     printed = json.loads(egoqa("train", job["task"], *arguments).stdout)

@@ -67,6 +67,7 @@ class HdEpic(Benchmark, file="shipped/hd-epic.toml"):
         speed = _speed_up([fps * _length(clip) for clip in sample.clips], settings.max_frames or VIDEO_FRAMES)
         # Where a model is told the frames' real times, or has no evenly spaced ones, the question's must be real too.
         real = settings.timestamps != "none" or settings.video_input == "native" or settings.frames_by != "even"
+        real = real or settings.method == "locate"
 
         def on_clock(found: re.Match[str]) -> str:
             start = _start(next((clip for clip in sample.clips if clip.name == found[2]), sample.clips[0]))

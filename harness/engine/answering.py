@@ -83,7 +83,8 @@ class AnswerPlan(Plan):
 
     def carry_out(self, ledger: Ledger, on_record: OnRecord = lambda record: None) -> Run:
         settings, damaged = self.prompts.settings, self.header.damaged
-        askers = [_Asker(route, self.prompts.using(**route.settings)) for route in _fresh(self.method).all_routes()]
+        routes = _fresh(self.method).all_routes()
+        askers = [_Asker(route, self.prompts.using(method=route.name or None, **route.settings)) for route in routes]
         sound = [sample for sample in self.samples if sample.id not in damaged]
         kinds = classify([*sound, *self.support], self.prompts, ledger, self.models[None])
         if (copies := self.header.copies) is None:

@@ -164,6 +164,17 @@ def test_the_papers_protocol_speeds_the_videos_up(ask, server, settings, times, 
     assert len(pictures_in(server.bodies[-1])) == frames
 
 
+@pytest.mark.parametrize("routed", [False, True])
+def test_times_are_not_sped_up_beside_the_frames_that_locate_keeps(ask, server, routed):
+    repository(WHOLE, question="<TIME 00:01:30.0 video 1>?")
+    draw(["P01-1"], 100)
+    Path("routes.toml").write_text('[default]\nmethod = "locate"')
+    method = {"method": "route", "method_option": ["routes=routes.toml"]} if routed else {"method": "locate"}
+    ask(protocol="paper", max_frames=20, **method)
+    assert len(pictures_in(server.bodies[-1])) == 8
+    assert all("01:30?" in prompt_text(body) for body in server.bodies)
+
+
 def test_options_that_the_papers_rounding_makes_alike_are_counted(ask, server):
     repository(WHOLE, choices=["<TIME 01:00:01.100 video 1>", "<TIME 01:00:01.900 video 1>"])
     assert not ask(video="none").records[0].notes

@@ -74,11 +74,6 @@ def parse_definition(content: Json, file: object) -> Definition:
     types = [folded(name) for names in found.categories.values() for name in names]
     if repeated := [name for name, uses in Counter(types).items() if uses > 1]:
         raise EgoqaError(f"{file}: [categories] has the type {repeated[0]} twice")
-    for role, pattern in found.extract.items():
-        try:
-            re.compile(pattern)
-        except re.error as error:
-            raise EgoqaError(f"{file}: extract.{role} is not a regular expression: {error}") from None
     return found
 
 

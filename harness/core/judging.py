@@ -30,7 +30,7 @@ class Judging(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tru
             raise ValueError("scale must be the lowest mark and then a higher one, as in [1, 5]")
         if not self.scale and (needing := [name for name in ("words", "reading", "clip") if getattr(self, name)]):
             raise ValueError(f"{needing[0]} needs a scale, as in scale = [0, 1]")
-        check_reading(self.reading)
+        check_pattern("reading", self.reading)
         bounded = {f"words.{word}": (mark, low, high) for word, mark in (self.words or {}).items()} | {
             "pass_mark": (self.pass_mark, low, high),
             "frames": (self.frames, 0, limits.FRAMES_PER_QUESTION),
@@ -61,11 +61,11 @@ class Judging(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tru
         )
 
 
-def check_reading(pattern: str | None) -> None:
+def check_pattern(key: str, pattern: str | None) -> None:
     if pattern is not None:
         import regex
 
         try:
             regex.compile(pattern)
         except (regex.error, RecursionError) as error:
-            raise ValueError(f"reading is not a regular expression: {error}") from None
+            raise ValueError(f"{key} is not a regular expression: {error}") from None

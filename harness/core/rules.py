@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from egoqa.harness.core.judging import Judging, check_reading
+from egoqa.harness.core.judging import Judging, check_pattern
 
 
 class Scoring(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -17,7 +17,7 @@ class Scoring(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tru
     def __post_init__(self) -> None:
         if len(set(self.mean_over)) < len(self.mean_over):
             raise ValueError("mean_over names a grouping twice")
-        check_reading(self.reading)
+        check_pattern("reading", self.reading)
 
     @property
     def is_numeric(self) -> bool:

@@ -13,6 +13,7 @@ from msgspec.structs import asdict, replace
 
 from egoqa.errors import EgoqaError, NoSplit
 from egoqa.harness.core.files import folder_of, naming, the_one, user_path
+from egoqa.harness.core.judging import check_pattern
 from egoqa.harness.core.settings import is_benchmark_file
 from egoqa.harness.data.cells import AnswerForm, column_name, is_text, one_or_more, split_label
 from egoqa.harness.data.tables import SUFFIXES, DataTable, json_path, lettered_columns
@@ -70,6 +71,8 @@ class TableLayout(Struct, frozen=True, forbid_unknown_fields=True):
             raise ValueError("give either `test` and `support`, or [splits]")
         if unknown := self.extract.keys() - Columns.__struct_fields__:
             raise ValueError(f"[extract] cannot have {min(unknown)}; its keys are those of [columns]")
+        for role, pattern in self.extract.items():
+            check_pattern(f"extract.{role}", pattern)
         try:
             self.rows and json_path(self.rows)
         except ValueError as error:

@@ -157,6 +157,15 @@ def test_options_inside_the_question_and_a_part_of_a_cell():
     assert (sample.type, sample.footage) == ("city", "city_1")
 
 
+def test_a_pattern_is_checked_by_the_library_that_runs_it():
+    write_csv("bench/test.csv", [["clip", "question", "answer"], ["city_1.mp4", "Where?", "here"]])
+    [sample], _ = load("columns.type = 'clip'\nextract.type = '^\\p{L}+'")
+    assert sample.type == "city"
+    Path("bench/table.toml").write_text("columns.type = 'clip'\nextract.type = '('")
+    with pytest.raises(api.EgoqaError, match=r"table\.toml: extract\.type is not a regular expression"):
+        api.load_task("table").load(api.Source(Path("bench")), "test")
+
+
 @given(
     st.lists(st.text("abc xyz,'0", min_size=1).map(str.strip).filter(bool), min_size=2, max_size=8),
     st.sampled_from(["{}. ", "({}) ", "{}) ", "{}: "]),

@@ -11,7 +11,6 @@ from msgspec import to_builtins
 from egoqa.api.loading import task_for
 from egoqa.cache.keys import Json, digest
 from egoqa.errors import EgoqaError
-from egoqa.harness.core.rules import Rules
 from egoqa.harness.core.settings import Settings
 from egoqa.harness.core.task import typed
 from egoqa.harness.data.splits import read_split, source_for
@@ -140,7 +139,7 @@ def _scope(row: SuiteRow, judged: Sequence[SuiteRow]) -> Scope:
         ]
         types = sorted({sample.type or "none" for sample in samples})
         types_by_group = {getattr(sample, by) or "none": types for sample in samples}
-    rules = Rules(task.rules.score, task.judging)
+    rules = task.rules.judged_by(task.judging)
     judges = {judge: judge_measures(judge, rules) for other in judged for judge in _judges(other)}
     all_types = list(dict.fromkeys(kind for kinds in types_by_group.values() for kind in kinds))
     return Scope(task.open_ended, list(types_by_group), judges, all_types, own_measures(task))

@@ -30,3 +30,7 @@ class Rules(Struct, frozen=True, omit_defaults=True):
 
     score: Scoring = Scoring()
     judge: Judging = Judging()
+
+    def judged_by(self, judging: Judging) -> "Rules":
+        """With a task's `judging`, pass mark included. Reports need that only where the judge has a scale."""
+        return Rules(self.score, judging) if judging.scale else self

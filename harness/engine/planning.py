@@ -12,7 +12,6 @@ from egoqa.harness.core.addresses import recorded_names
 from egoqa.harness.core.chat import Image
 from egoqa.harness.core.files import user_path
 from egoqa.harness.core.judging import JSON_SCALE
-from egoqa.harness.core.rules import Rules
 from egoqa.harness.core.sample import Sample
 from egoqa.harness.core.settings import changed_settings
 from egoqa.harness.core.task import Task
@@ -127,7 +126,7 @@ def with_graders(plan: P, models: ModelsInUse) -> P:
         if judges.setdefault(model.name, model.reference).identity != model.identity:
             raise EgoqaError(f"this run already has a judge named {model.name}, with other weights or another server")
         _check_judge(judges[model.name], plan.prompts, models)
-    rules = Rules(header.rules.score, task.judging) if task.judging.scale else header.rules
+    rules = header.rules.judged_by(task.judging)
     return replace(plan, header=replace(plan.header, metrics=metrics, judges=list(judges.values()), rules=rules))
 
 

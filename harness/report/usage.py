@@ -1,14 +1,13 @@
 """Tokens, dollars, time and memory, derived from the calls."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields, replace
 
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from egoqa.harness.core.chat import Response, Sharing
+from egoqa.harness.core.chat import Response
 from egoqa.harness.money.prices import Cost, PriceBook
 from egoqa.harness.report.measures import group_by
 from egoqa.harness.runs.record import Call, Header
@@ -81,12 +80,10 @@ def _totals(priced: Sequence[_Priced]) -> Totals:
 
 def _as_if_alone(responses: Mapping[str, Response]) -> dict[str, Response]:
     """By key. Calls that read a prefix from a service's cache also pay for it, even if another run's call did."""
-    groups: defaultdict[Sharing, list[str]] = defaultdict(list)
-    for key, response in responses.items():
-        if response.sharing:
-            groups[response.sharing].append(key)
     alone = dict(responses)
-    for sharing, keys in groups.items():
+    for sharing, keys in group_by(responses, lambda key: responses[key].sharing).items():
+        if not sharing:
+            continue
         paid = sharing.usage
         if len(keys) < sharing.least:
             cached = 0 if paid.cache_created else paid.cached

@@ -91,14 +91,12 @@ def scorer_of(task: Task, responses: Iterable[Response]) -> Task:
     return BareTask(task.rules) if any(isinstance(response, StandIn) for response in responses) else task
 
 
-def credit_for(sample: Sample, prediction: str | None, task: Task | None = None) -> float | None:
+def credit_for(sample: Sample, prediction: str | None, task: Task) -> float | None:
     """From 0 to 1, or None for a question without a reference. A `task`'s own scorer has the last word."""
     if sample.answer is None or prediction is None:
         return None if sample.answer is None else 0.0
-    measure = relative_accuracy if task and task.rules.score.is_numeric else exact_match
+    measure = relative_accuracy if task.rules.score.is_numeric else exact_match
     usual = prediction == sample.answer if sample.options else max(measure(r, prediction) for r in sample.references)
-    if not task:
-        return float(usual)
     found: object = task.is_correct(prediction, sample, usual)
     # NumPy's truth values are no `Real`, and its texts and arrays pass for `SupportsFloat`.
     if isinstance(found, SupportsFloat) and not isinstance(found, Iterable) and 0 <= float(found) <= 1:
@@ -109,7 +107,7 @@ def credit_for(sample: Sample, prediction: str | None, task: Task | None = None)
 def predicted(
     record: Record, sample: Sample, prediction: str | None, status: Status, task: Task | None = None
 ) -> Record:
-    credit = credit_for(sample, prediction, task)
+    credit = credit_for(sample, prediction, task or BareTask(Rules()))
     correct, partial = None if credit is None else credit == 1, None if credit in (0, 1) else credit
     return replace(record, status=status, prediction=prediction, answer=sample.answer, correct=correct, credit=partial)
 

@@ -11,6 +11,7 @@ from egoqa.harness.core.files import read_json
 from egoqa.harness.core.sample import Sample
 from egoqa.harness.core.task import Protocol, Source, Task
 from egoqa.harness.report.table import Table
+from egoqa.tasks.benchmark import OPEN_TEMPLATES
 from egoqa.tasks.qaego4d.cleaning import cleaned_split, cleaning_of, write_cleaned
 from egoqa.tasks.qaego4d.layout import SPLITS, Ego4DClips, find_split
 from egoqa.tasks.qaego4d.rows import as_sample, oddities, parse_rows, question_key
@@ -138,8 +139,6 @@ class OpenQA(QaEgo4D):
         "feedback_right": 'Yes, the reference answer is "{right}". In one or two sentences, say which visual evidence '
         "decided it.",
         # A paraphrase can be right, so the teacher does not call it a mistake.
-        "feedback_wrong": 'You answered "{given}", and the reference answer is "{right}". In two or three sentences, '
-        "say which visual evidence supports the reference and, if your answer means something else, what misled you.",
-        "feedback_none": 'Your reply gave no answer. The reference answer is "{right}". Say which visual evidence '
-        "supports it.",
+        "feedback_wrong": OPEN_TEMPLATES["feedback_wrong"],
+        "feedback_none": OPEN_TEMPLATES["feedback_none"],
     }

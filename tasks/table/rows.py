@@ -60,7 +60,9 @@ def read_samples(table: DataTable, layout: TableLayout, clips: Clips, source: So
     if not layout.answers and (doubt := next(reader.doubts_about_numbers([row for row, _ in samples.values()]), None)):
         source.problems.append(f"{table.name}: {doubt}")
     source.media_problems += [f"{table.name}: {doubt}" for doubt in reader.doubts]
-    source.remarks += reader.remarks()
+    if unused := reader.unused:
+        example = "/".join(Path(min(unused)).parts[-2:])
+        source.remarks += [f"Not shown from the folders of frames: {counted(len(unused), 'file')}, such as {example}."]
     return with_one_name_per_video([sample for _, sample in samples.values()], reader.files)
 
 
@@ -74,12 +76,6 @@ class _RowReader:
     doubts: list[str] = field(default_factory=list)
     files: dict[str, str] = field(default_factory=dict)  # by a clip's name as typed, the file or folder that it means
     media: dict[object, FoundMedia] = field(default_factory=dict)  # so that a folder of frames is listed once
-
-    def remarks(self) -> Iterator[str]:
-        """On what the rows that were read leave unused."""
-        if self.unused:
-            example = "/".join(Path(min(self.unused)).parts[-2:])
-            yield f"Not shown from the folders of frames: {counted(len(self.unused), 'file')}, such as {example}."
 
     def doubts_about_numbers(self, rows: Sequence[DataRow]) -> Iterator[str]:
         """Where options are counts, answers that were read as their texts may all be their positions instead."""

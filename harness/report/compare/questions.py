@@ -1,14 +1,15 @@
 """Cutting runs down to the questions that they all have, with one set of answers and labels."""
 
-from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from statistics import mode
 
 from msgspec import structs
 
 from egoqa.errors import EgoqaError
 from egoqa.harness.core.sample import LETTERS, Sample
 from egoqa.harness.core.task import Task
+from egoqa.harness.report.measures import group_by
 from egoqa.harness.runs.record import Run
 from egoqa.harness.scoring.records import BareTask, predicted
 
@@ -70,11 +71,8 @@ def with_references(run: Run, samples: Sequence[Sample], task: Task | None = Non
 
 def choices(run: Run) -> dict[str, str | None]:
     """By id, the text of the answer given; over shuffles, the one given most often."""
-    samples = {sample.id: sample for sample in run.samples}
-    given: defaultdict[str, Counter[str | None]] = defaultdict(Counter)
-    for record in run.records:
-        given[record.id][_text(samples[record.id], record.prediction)] += 1
-    return {name: counts.most_common(1)[0][0] for name, counts in given.items()}
+    samples, by_id = {sample.id: sample for sample in run.samples}, group_by(run.records, lambda record: record.id)
+    return {name: mode(_text(samples[name], r.prediction) for r in records) for name, records in by_id.items()}
 
 
 def _require_same_scales(runs: Sequence[Run], names: Sequence[str]) -> None:
@@ -111,8 +109,7 @@ def _cut(run: Run, ids: Sequence[str], first: Run) -> Run:
     ]
     samples = sorted((sample for sample in run.samples if sample.id in place), key=lambda sample: place[sample.id])
     score = structs.replace(run.header.rules.score, mean_over=first.header.rules.score.mean_over)
-    rules = run.header.rules
-    header = run.header if score == rules.score else replace(run.header, rules=structs.replace(rules, score=score))
+    header = replace(run.header, rules=structs.replace(run.header.rules, score=score))
     return replace(run, header=header, samples=samples, records=records)
 
 

@@ -69,7 +69,7 @@ def test_every_way_of_asking_gives_the_replies_of_hf(frames):
             assert sum(call.response.usage.cached > 128 for call in run.calls.values()) >= 3
 
 
-@pytest.mark.parametrize("recipe", [{"layers": "all"}, {"layers": "language"}, {"tune": "full"}], ids=str)
+@pytest.mark.parametrize("recipe", [{"rank": 4}, {"rank": 4, "layers": "language"}, {"tune": "full"}], ids=str)
 def test_a_tuned_model_answers_as_under_hf_and_not_as_its_base(frames, recipe):
     steps = {"epochs": 2, "effective_batch": 1, "warmup_steps": 0, "learning_rate": 3e-4, "max_frames": 1}
     tuned = api.train("table", model=f"vllm/{SMOL}", data=frames, out="tuned", **steps, **EXACT, **recipe)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from egoqa.api.loading import load_task, trusted_task
+from egoqa.api.loading import load_task, parse_settings, trusted_task
 from egoqa.api.notebook import Run
 from egoqa.cache.keys import Json
 from egoqa.errors import BadCell, EgoqaError, InputError
@@ -14,7 +14,7 @@ from egoqa.harness.core.options import Need
 from egoqa.harness.core.plugins import Trust, reporting_user_mistakes
 from egoqa.harness.core.plural import counted
 from egoqa.harness.core.sample import Sample
-from egoqa.harness.core.settings import Settings
+from egoqa.harness.core.settings import Settings, is_function
 from egoqa.harness.core.task import Task, typed
 from egoqa.harness.core.watcher import Watcher
 from egoqa.harness.data.splits import own_video
@@ -56,12 +56,14 @@ def ask(
     """
     watcher = watcher or Watcher()
     sample = replace(_sample(clip, question, options, watcher), domain=domain or "", type=type)
-    own = Settings.parse(settings).given
+    own = (parsed := parse_settings(settings)).given
     if "dialogues" in own:
         lender = read_run(own["dialogues"])
         task, name = trusted_task(lender.header, trust), lender.header.settings["task"]
         sample = _placed(task, sample, lender)
         given = data_locations.recall(lender.header.fingerprint, Settings.parse(_settings_of(lender, own) | own))
+        if is_function(model := given.model) and model not in (own.get("model"), *trust):
+            raise EgoqaError(f"this run uses the model {model}. To import that code, pass --trust {model}")
         if task.open_ended != (not options) and not task.mixed:
             need = "has open answers; leave out --option" if task.open_ended else "is multiple-choice; give --option"
             raise EgoqaError(f"{lender.folder} {need}")
@@ -79,7 +81,7 @@ def ask(
     # Whatever the task's defaults are.
     given = given.replace(shuffles=0, video=given.video, classify=given.classify, domain=(), type=())
     try:
-        with ModelsInUse(given, watcher) as models:
+        with ModelsInUse(Settings(**vars(given), function=parsed.function), watcher) as models:
             plan = plan_answers(task, method, models, sample)
             run = Execution(plan, dry_run(plan, models, None), models, None, None).run()
     except InputError as error:

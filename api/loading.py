@@ -5,6 +5,7 @@ from copy import copy
 from typing import Any
 
 from egoqa.errors import EgoqaError
+from egoqa.harness.core.code import definition_of
 from egoqa.harness.core.files import user_path
 from egoqa.harness.core.plugins import Trust
 from egoqa.harness.core.settings import Settings, is_benchmark_file
@@ -23,6 +24,14 @@ def load_task(name: str | os.PathLike[str]) -> Task:
     """A built-in or installed task by its name, or your own by its TOML file or as `module:object`."""
     target = TASKS.built_in.get(name := os.fspath(name), name)
     return _as_task(name, from_file(user_path(target)) if is_benchmark_file(target) else TASKS.load(name))
+
+
+def parse_settings(settings: dict[str, Any]) -> Settings:
+    """Here the model may be a function, which a run records by its name."""
+    if not callable(function := settings.get("model")):
+        return Settings.parse(settings)
+    name = f"{(defined := definition_of(function)).__module__}:{defined.__qualname__}"
+    return Settings(**Settings.parse(settings | {"model": name}).given, function=function)
 
 
 def task_for(settings: Settings) -> tuple[Task, Settings]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
-from egoqa.api.loading import task_for
+from egoqa.api.loading import parse_settings, task_for
 from egoqa.api.notebook import Run
 from egoqa.cache.keys import Json
 from egoqa.harness.core.plugins import Trust, reporting_user_mistakes
@@ -29,8 +29,8 @@ def run(
 ) -> Run:
     """Run a task, or resume it. The settings are the options of `egoqa run`, as in `max_frames=8`.
 
-    `method` is a name or a `Method`, and `trust` has the `module:object` names that a routes file may import. Runs
-    that are given one `spending` share its budget.
+    `model` is a name or a function, and `method` a name or a `Method`. `trust` has the `module:object` names that a
+    routes file may import. Runs that are given one `spending` share its budget.
 
     Raises `Stopped` if a budget, a quota or a server ends the run early. A single failed call does not raise: its
     record has the status `error`, and the run is not `complete`.
@@ -92,6 +92,6 @@ def _dry_run(task: str, settings: Json, embed: bool, trust: Trust, watcher: Watc
 def _parse(task: str, settings: Json, trust: Trust, watcher: Watcher) -> tuple[Task, Settings, Method]:
     instance = settings["method"] if isinstance(settings.get("method"), Method) else None
     named = {"task": task} | ({"method": name_of(instance)} if instance else {})
-    found, given = task_for(Settings.parse(settings | named))
+    found, given = task_for(parse_settings(settings | named))
     method = make_method(given.method, given.method_option, instance=instance, trust=trust)
     return found, for_run(found, method, given, watcher), method

@@ -83,7 +83,7 @@ def _amounts(estimate: Json, usd: float | None) -> list[Cell]:
     return [
         count(estimate["calls"]),
         count(tokens["input"]),
-        count(tokens["output"] + tokens["thinking"]),
+        count(None if tokens["output"] is None else tokens["output"] + tokens["thinking"]),
         dollars(usd, known=estimate["known_hosted_usd"]),
     ]
 

@@ -134,13 +134,13 @@ def follow(server, egoqa, monkeypatch, tmp_path):
     monkeypatch.setattr(sys, "path", [*sys.path])
     make_egocross(tmp_path / "data/egocross")
 
-    def page(name, model="openai/stand-in", unless=None):
+    def page(name, model="openai/stand-in", unless=None, only=None):
         for language, text in blocks(ROOT / "docs" / name):
             text = text.replace(MODEL, model)
             if named := re.match(r"# (\S+\.(py|toml))\n", text):
                 Path(named[1]).write_text(text)
             for program, *arguments in commands(text) if language == "sh" else []:
-                if unless in arguments:
+                if unless in arguments or (only and only not in arguments):
                     continue
                 if program == "egoqa":
                     egoqa(*arguments)

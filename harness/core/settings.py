@@ -1,7 +1,8 @@
 """A run's settings: those that every run has, and where Reflective Dialogue and the providers declare theirs."""
 
 import os
-from collections.abc import Collection, Mapping
+import re
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
@@ -22,11 +23,12 @@ class Settings(Options):
     """What the user gave, over any defaults that have been laid under it."""
 
     defaulted: frozenset[str] = frozenset()  # the names whose values are from `with_defaults`
+    function: Callable[..., Any] | None = None  # the model, where it was passed as an object
 
     task: str = option(str, "The benchmark.", "")
     model: str = _common(
-        str, "The model, as in hf/Qwen/Qwen3-VL-4B-Instruct or openai/gpt-6-luna.", "", metavar="PROVIDER/NAME",
-        of_model=True,
+        str, "The model, as in hf/Qwen/Qwen3-VL-4B-Instruct or openai/gpt-6-luna, or your own as module:function.", "",
+        metavar="PROVIDER/NAME", of_model=True,
     )  # fmt: skip
     data: str | None = _common(str, "The dataset's folder or questions file.  [default: fetched]", **_PATH)
     support_data: str | None = _examples(str, "The support set, if it is kept elsewhere.", needs=Need.NOTHING, **_PATH)
@@ -161,7 +163,7 @@ class Settings(Options):
         many=True, metavar="VARIABLE", personal=True,
     )  # fmt: skip
     revision: str | None = _cache(
-        str, "A hub revision, or your name for the weights that a server holds.", of_model=True
+        str, "A hub revision, or your name for the weights of a server or a function.", of_model=True
     )
     adapter: str | None = option(
         str, "A LoRA adapter for a local model.", heading="Local models", needs=Need.PROVIDER, of_model=True, **_PATH
@@ -219,6 +221,11 @@ class Settings(Options):
     def without(self, names: Collection[str]) -> Self:
         """As if these had never been set."""
         return type(self)(**{name: value for name, value in vars(self).items() if name not in names})
+
+
+def is_function(model: str) -> bool:
+    """Whether the model is written `module:function`. Every other model's name has a slash."""
+    return bool(re.fullmatch(r"[\w.-]+:(?!\d)[\w.<>]+", model))
 
 
 def is_benchmark_file(task: str) -> bool:

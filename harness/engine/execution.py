@@ -75,7 +75,7 @@ class Execution:
                 model.remember()
             elif model.changed:
                 self.models.watcher.note(
-                    f"The weights behind {model.name} have changed since its last run, "
+                    f"The weights or code behind {model.name} have changed since its last run, "
                     "so its cached replies will not be used."
                 )
 

@@ -8,7 +8,7 @@ from egoqa.errors import EgoqaError
 from egoqa.harness.core.addresses import without_address
 from egoqa.harness.core.files import user_path
 from egoqa.harness.core.options import Need, flag
-from egoqa.harness.core.settings import Settings
+from egoqa.harness.core.settings import Settings, is_function
 from egoqa.harness.core.sizes import SMALLEST_SIDE, side_within
 from egoqa.harness.core.task import Protocol, Task
 from egoqa.harness.core.watcher import Watcher
@@ -29,6 +29,8 @@ def checked_defaults(defaults: Mapping[str, Any]) -> dict[str, Any]:
         raise EgoqaError(f"only the user can give {flag(personal[0])}")
     if "@http" in repr(checked):
         raise EgoqaError("only the user can give a model's address")
+    if is_function(checked.get("model", "")):
+        raise EgoqaError("only the user can give a function as the model")
     return checked
 
 

@@ -9,13 +9,17 @@ from egoqa.errors import EgoqaError
 from egoqa.harness.core.addresses import public_url, without_address
 from egoqa.harness.core.model_facts import facts_of
 from egoqa.harness.core.options import Need
-from egoqa.harness.core.settings import Settings
+from egoqa.harness.core.settings import Settings, is_function
 from egoqa.harness.models import PROVIDERS
 from egoqa.harness.models.base import Provider
 from egoqa.harness.models.spec import ModelSpec
 
 
 def provider_class(model: str) -> type[Provider]:
+    if is_function(model):
+        from egoqa.harness.models.function import Function
+
+        return Function
     provider, _, name = model.partition("/")
     if not name or ":" in provider:
         shown = re.sub("@.*", "@...", model)  # an address may hold a password
@@ -57,6 +61,8 @@ def resolve(
     model has been used there before.
     """
     name, main = model if candidate else without_address(model), settings.model
+    if is_function(name) and not candidate:
+        raise EgoqaError(f"{name} is a function, so it can only be --model, and no judge, reader or method's helper")
 
     def at(url: str | None) -> Provider:
         return provider_for(name, **_options(settings, name, url, candidate))
@@ -90,6 +96,7 @@ def idle_model_settings(settings: Settings, others: Iterable[str]) -> dict[str, 
     for other in others:
         taken |= provider_class(without_address(other)).options & shared
     reason = f"{_api(settings.model)}/ models do not take that" if settings.model else "no model takes that"
+    reason = "a function does not take that" if is_function(settings.model) else reason
     return {name: reason for name in Settings.needing(Need.PROVIDER) if name not in taken}
 
 
@@ -123,7 +130,7 @@ def _options(settings: Settings, model: str, url: str | None, candidate: bool) -
     options |= {name: None for name in options if Settings.declared()[name].of_model and not candidate}
     at_base_url = url and settings.base_url and public_url(url) == public_url(settings.base_url)
     key = variables.get(model) or (variables.get("") if at_base_url else None)
-    return options | {"base_url": url, "api_key_env": key}
+    return options | {"base_url": url, "api_key_env": key, "function": settings.function if candidate else None}
 
 
 def _key_variables(settings: Settings) -> dict[str, str]:

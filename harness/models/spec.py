@@ -16,12 +16,13 @@ class ModelSpec(Options):
     revision: str | None = None
     adapter: str | None = None
     protocol: str = "default"
+    function: Any = None  # the model itself, where it was passed as an object
 
     def __init__(self, provider: str, name: str, **values: Any) -> None:
         super().__init__(provider=provider, name=name, **values)
 
     def __str__(self) -> str:
-        return f"{self.provider}/{self.name}"
+        return f"{self.provider}/{self.name}" if self.name else self.provider  # `module:function` has one part
 
     @property
     def address(self) -> str | None:

@@ -14,6 +14,7 @@ from egoqa.errors import EgoqaError
 from egoqa.harness.core.chat import Response
 from egoqa.harness.core.files import AnyPath, user_path
 from egoqa.harness.core.plural import counted
+from egoqa.harness.core.settings import is_function
 from egoqa.harness.core.watcher import Watcher
 from egoqa.harness.models import PROVIDERS
 from egoqa.harness.money.prices import PriceBook
@@ -67,7 +68,7 @@ def _call_in(text: str) -> StoredCall:
 def _is_local(model: str) -> bool:
     """A name in a cache may come from someone else's export, so it never makes a plug-in load."""
     provider = model.partition("/")[0]
-    return provider in PROVIDERS.built_in and bool(PROVIDERS.load(provider).local)
+    return is_function(model) or (provider in PROVIDERS.built_in and bool(PROVIDERS.load(provider).local))
 
 
 @dataclass

@@ -148,7 +148,7 @@ def _calls(run: Run) -> Iterator[str]:
         replies = counted(count, "reply", "replies")
         yield f"In {replies} {words} together held under half of the first token's probability."
     if silent := sum(not call.response.usage.reported for call in run.calls.values()):
-        yield f"The server gave no token counts for {counted(silent, 'call')}, so the totals are unknown."
+        yield f"The model gave no token counts for {counted(silent, 'call')}, so the totals are unknown."
 
 
 def _versions(run: Run) -> Iterator[str]:

@@ -14,7 +14,7 @@ PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*
 
 @pytest.mark.parametrize(("page", "calls"), [("testing.md", 24), ("extending.md", 16 + 12), ("python-api.md", 8)])
 def test_examples_run(follow, server, page, calls):
-    follow(page)
+    follow(page, unless="runs/mine")  # that run has a model of its own, and a test of its own
     assert server.calls == calls
 
 

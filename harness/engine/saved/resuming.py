@@ -73,7 +73,7 @@ def difference(plan: AnswerPlan, held: Header) -> str | None:
     if [model.identity for model in held.models] != [model.identity for model in wanted.models]:
         return "the weights or server of one of the method's other models differ"
     if held.identity != wanted.identity:
-        return "the model's weights, adapter or server differ"
+        return "the model's weights, adapter, code or server differ"
     if held.defined_rules != wanted.defined_rules:
         return "the benchmark's file had other prompts or rules then"
     if held.templates != wanted.templates:

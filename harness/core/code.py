@@ -209,7 +209,7 @@ class Snapshot:
         if isinstance(value, FunctionType):
             return self._of_function(value)
         if isinstance(value, property | classmethod | staticmethod | MethodType | partial):
-            return type(value).__name__, {(id(value), part): getattr(value, part, None) for part in _WRAPPED}
+            return "wrapper", {(id(value), part): getattr(value, part, None) for part in _WRAPPED}
         kind: Any = value if isinstance(value, type) else type(value)
         self._modules.add(kind.__module__)
         own = self._is_users(kind.__module__)

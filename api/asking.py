@@ -122,6 +122,9 @@ def _settings_of(lender: SavedRun, given: Json) -> Json:
     if header.adapter and not (given.get("adapter") or given.get("model")):
         raise EgoqaError(f"{lender.folder} was made with the adapter {header.adapter}; give --adapter, or --model")
     same_model = given.get("model") in (None, header.settings["model"])
+    if same_model and (flags := header.settings.get("vllm_args")) and "vllm_args" not in given:
+        # Some of vLLM's flags import code, and the run may be someone else's.
+        raise EgoqaError(f"{lender.folder} was made with --vllm-args {flags!r}; give that again, or another --model")
     left_out = {*_OF_THE_RUN_ALONE, *Settings.needing(Need.OWN_DIALOGUES)}
     if not same_model:
         left_out |= {name for name, about in Settings.declared().items() if about.of_model}

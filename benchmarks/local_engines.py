@@ -36,8 +36,9 @@ def timed(model: str, options: Sequence[str]) -> Result:
     in_calls = sum(response.latency for response in responses)
     tokens, cached, output = (sum(getattr(r.usage, kind) for r in responses) for kind in ("input", "cached", "output"))
     print(
-        f"{model} on {responses[0].device} in {run.header.identity['dtype']}: {seconds:.1f} s, of which {in_calls:.1f} s "
-        f"in {len(responses)} calls; {tokens:,} tokens in, {tokens - cached:,} of them computed, and {output:,} out",
+        f"{model} on {responses[0].device} in {run.header.identity['dtype']}: {seconds:.1f} s, of which "
+        f"{in_calls:.1f} s in {len(responses)} calls; {tokens:,} tokens in, {tokens - cached:,} of them computed, "
+        f"and {output:,} out",
         flush=True,
     )
     return Result(seconds, in_calls, {record.id: record.reply for record in run.records})

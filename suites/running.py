@@ -175,11 +175,12 @@ def _estimate(plan: SuitePlan, watcher: Watcher) -> Json:
     watcher.end()
     known = [row for row in rows if row["tokens"]]
     usd = _total([row["hosted_usd"] for row in known])
+    counts = {kind: [row["tokens"][kind] for row in known] for kind in TOKEN_KINDS}
     return {
         "title": plan.suite.title,
         "rows": rows,
         "calls": sum(row["calls"] for row in known),
-        "tokens": {kind: sum(row["tokens"][kind] for row in known) for kind in TOKEN_KINDS},
+        "tokens": {kind: None if None in each else sum(each) for kind, each in counts.items()},
         "usd": None if retired else usd,
         "usd_without_retired": usd,
         "known_hosted_usd": math.fsum(row["known_hosted_usd"] for row in known),

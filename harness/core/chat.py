@@ -146,6 +146,11 @@ class Request:
         """Equal for requests that share their leading messages."""
         return tuple(message.digest for message in self.messages[: self.shared])
 
+    @property
+    def own_seed(self) -> int:
+        """With the run's seed alone, every question would draw the same numbers and lean to the same letter."""
+        return int(digest(self.to_json())[:15], 16)
+
     def media(self) -> Iterator[Image | Video]:
         return (part for message in self.messages for part in message.parts if not isinstance(part, str))
 

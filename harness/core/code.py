@@ -1,4 +1,4 @@
-"""Digests of a user's code: the classes of a method, and a function that is the model."""
+"""Digests of a user's code, with the modules that it imports."""
 
 import ast
 import dis
@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from importlib.util import find_spec, resolve_name
 from inspect import unwrap
 from pathlib import Path
@@ -20,13 +20,6 @@ from egoqa.errors import EgoqaError
 
 _NOT_THE_USERS = {"egoqa", "__main__", *sys.stdlib_module_names}
 _LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
-_WRAPPED = ("fget", "func", "__func__", "__self__", "args", "keywords")
-_WEIGHTS = ("_parameters", "_buffers")  # of a torch module. The revision stands for them
-
-_Place = tuple[int, str]  # a variable, an attribute or an item: the id of its owner, and its name
-_Node = tuple[str, dict[_Place, Any]]  # a value in words, and the values that it holds
-# For a place that a function changed itself: the id and words of the new value, and what was there before, if anything.
-_changed: dict[_Place, tuple[tuple[int, str], _Node | None]] = {}
 
 
 def class_digests(kinds: set[type]) -> dict[str, str]:
@@ -37,26 +30,31 @@ def class_digests(kinds: set[type]) -> dict[str, str]:
     packages = {kind.__module__.partition(".")[0] for kind in kinds}  # these count even where pip installed them
     found, waiting = {}, set[str]()
     for kind in kinds:
-        if _file_of(kind.__module__, packages):
+        if file_of(kind.__module__, packages):
             waiting.add(kind.__module__)
         else:
             found[f"{kind.__module__}:{kind.__name__}"] = digest(_outline(kind, kind.__module__, waiting, set()))[:16]
-    return dict(sorted((found | _with_imports(waiting, packages)).items()))
+    return dict(sorted((found | with_imports(waiting, packages)).items()))
 
 
-def _with_imports(waiting: set[str], packages: set[str]) -> dict[str, str]:
+def bytecode_digest(code: CodeType) -> str:
+    return digest(_outline(code, "", set(), set()))
+
+
+def with_imports(waiting: set[str], packages: set[str]) -> dict[str, str]:
+    """A digest of each of these modules that is the user's, and of the user's modules that they import."""
     found, seen = {}, set[str]()
     while waiting := waiting - seen:
         seen.add(name := waiting.pop())
         waiting.add(package := name.rpartition(".")[0] or name)
-        if path := _file_of(name, packages):
+        if path := file_of(name, packages):
             source = _source(name, path)
             found[name] = hashlib.sha256(source).hexdigest()[:16]
             waiting.update(_imports(source, name if path.stem == "__init__" else package))
     return found
 
 
-def _file_of(module: str, packages: set[str]) -> Path | None:
+def file_of(module: str, packages: set[str]) -> Path | None:
     """None unless it is a module of the user's. Nothing is imported to find it."""
     top, *inner = module.split(".")
     if top in _NOT_THE_USERS:
@@ -130,7 +128,7 @@ def _outline(value: Any, home: str, modules: set[str], seen: set[object], within
     if isinstance(value, type):
         body = {name: part for name, part in vars(value).items() if name[:2] != "__" or isinstance(part, FunctionType)}
         return of(value.__bases__, body)
-    names, read = _names_in(value.__code__, modules)
+    names, read = names_in(value.__code__, modules)
     used = [value.__globals__.get(name) for name in names]
     for cell in value.__closure__ or ():
         with suppress(ValueError):  # the variable has not been set yet
@@ -141,7 +139,7 @@ def _outline(value: Any, home: str, modules: set[str], seen: set[object], within
     return of(value.__code__, value.__defaults__, value.__kwdefaults__, used)
 
 
-def _names_in(code: CodeType, modules: set[str]) -> tuple[list[str], list[str]]:
+def names_in(code: CodeType, modules: set[str]) -> tuple[list[str], list[str]]:
     """The globals and the attributes that it reads. Adds its imports to `modules`."""
     names, read = [], set()
     for step in _instructions(code):
@@ -172,80 +170,3 @@ def definition_of(model: Any) -> Callable[..., Any]:
     if not hasattr(unwrap(model), "__code__"):
         raise EgoqaError(f"a model must be a Python function or a callable object, not {model!r:.80}")
     return cast(Callable[..., Any], model)
-
-
-class Snapshot:
-    """A function's code, and every value that it can reach, since any of those may be one of its settings."""
-
-    def __init__(self, function: object, home: str) -> None:
-        self._function, self._modules, self._packages = function, {home}, {home.partition(".")[0]}
-        self._is_users = cache(partial(_is_users, home=home))
-        self._found: dict[_Place, tuple[tuple[int, str], _Node | None]] = {}
-
-    def digest(self, after_calls: bool = False) -> str:
-        """With `after_calls`, whatever differs from the last time is the function's own doing, such as a loaded model.
-
-        From then on it counts as it was before, so that this process and a new one agree.
-        """
-        queue, numbers, lines = [(0, (0, ""), self._function)], dict[int, int](), list[object]()
-        for parent, place, value in queue:
-            now = self._node(value, place[1])
-            mark = id(value), now[0]
-            if after_calls and (before := self._found.get(place, (None, None)))[0] != mark:
-                _changed[place] = mark, before[1]
-            self._found[place] = _, node = _changed[place] if _changed.get(place, [None])[0] == mark else (mark, now)
-            if node:
-                first = numbers.setdefault(id(value), len(lines)) if node[1] else len(lines)
-                queue += [(first, *part) for part in node[1].items()] if first == len(lines) else []
-                lines.append([parent, place[1], node[0], first])
-        return digest([lines, _with_imports(self._modules, self._packages)])[:16]
-
-    def _node(self, value: Any, name: str) -> _Node:
-        if isinstance(value, str | int | float | None | set | frozenset | ModuleType):
-            return _words(value), {}
-        if isinstance(value, dict | list | tuple):
-            items = value.items() if isinstance(value, dict) else enumerate(value)
-            return type(value).__name__, {(id(value), f"{name}[{_words(key)}]"): item for key, item in items}
-        if isinstance(value, FunctionType):
-            return self._of_function(value)
-        if isinstance(value, property | classmethod | staticmethod | MethodType | partial):
-            return "wrapper", {(id(value), part): getattr(value, part, None) for part in _WRAPPED}
-        kind: Any = value if isinstance(value, type) else type(value)
-        self._modules.add(kind.__module__)
-        own = self._is_users(kind.__module__)
-        parts = {"class": kind.__bases__ if value is kind else kind} if own else {}
-        # A library's object, such as an array or a logger, is known by its repr, unless it is called or has none.
-        opens = own or (value is not kind and (callable(value) or kind.__repr__ is object.__repr__))
-        attributes = getattr(value, "__dict__", {}) if opens else {}
-        parts |= {k: v for k, v in attributes.items() if k not in _WEIGHTS and (k[:2] != "__" or callable(v))}
-        words = kind.__qualname__ if opens and hasattr(value, "__dict__") else _words(value)
-        return words, {(id(value), key): part for key, part in parts.items()}
-
-    def _of_function(self, function: FunctionType) -> _Node:
-        code, scope, parts = function.__code__, function.__globals__, dict[_Place, Any]()
-        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            with suppress(ValueError):  # the variable has not been set yet
-                parts[id(cell), name] = cell.cell_contents
-        if not self._is_users(module := scope.get("__name__", "")):  # a library's decorator, say
-            return code.co_qualname, parts
-        names, read = _names_in(code, self._modules)
-        parts |= {(id(scope), name): scope[name] for name in names if name in scope}
-        imported = [part for part in parts.values() if isinstance(part, ModuleType) and self._is_users(part.__name__)]
-        self._modules |= {module, *(one.__name__ for one in imported)}
-        parts |= {(id(held), name): held[name] for held in map(vars, imported) for name in read if name in held}
-        parts |= {(id(function), name): getattr(function, name) for name in ("__defaults__", "__kwdefaults__")}
-        parts |= {(id(function), name): part for name, part in vars(function).items()}
-        return digest(_outline(code, "", set(), set())), parts
-
-
-def _is_users(module: str, home: str) -> bool:
-    return module in (home, "__main__") or bool(_file_of(module, {home.partition(".")[0]}))
-
-
-def _words(value: object) -> str:
-    """The same in every process."""
-    if isinstance(value, set | frozenset):
-        return str(sorted(map(_words, value)))
-    if isinstance(value, ModuleType):
-        return value.__name__
-    return repr(value) if isinstance(value, str) else re.sub(r" at 0x\w+", "", repr(value))

@@ -6,12 +6,13 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import redirect_stdout
 from inspect import signature
 
-from egoqa.cache.keys import Json, digest
+from egoqa.cache.keys import Json
 from egoqa.cache.store import Store
 from egoqa.errors import EgoqaError
 from egoqa.harness.core.chat import Decoding, Response, Usage
-from egoqa.harness.core.code import Snapshot, definition_of
+from egoqa.harness.core.code import definition_of
 from egoqa.harness.core.plugins import Registry, mistake, note_user_code
+from egoqa.harness.core.snapshot import Snapshot
 from egoqa.harness.models.base import Backend, Context, Failure, Job, Provider, Result
 from egoqa.harness.models.hf.families import MAX_PIXELS, MAX_TOKENS, family
 from egoqa.harness.models.hf.frames import Content, Geometry, Reader
@@ -73,8 +74,7 @@ class Function(Provider, Backend):
                 yield [(job, Failure(str(turns)))]
                 continue
             messages = [{"role": role, "content": [*_parts(content)]} for role, content in turns]
-            # With the run's seed alone, every question would draw the same numbers. NumPy takes at most 32 bits.
-            values = vars(job.request.decoding) | {"seed": int(digest(job.request.to_json())[:8], 16)}
+            values = vars(job.request.decoding) | {"seed": job.request.own_seed % 2**32}  # NumPy takes no more
             began = time.monotonic()
             with redirect_stdout(sys.stderr):
                 text = self._function(messages, **{name: values[name] for name in self._takes})
@@ -84,7 +84,7 @@ class Function(Provider, Backend):
 
     def close(self) -> None:
         self._reader.close()
-        self._snapshot.digest(after_calls=True)
+        self._snapshot.discount_changes()
 
 
 def _parts(content: Content) -> Iterator[Json]:

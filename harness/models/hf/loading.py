@@ -74,7 +74,7 @@ def outline(name: str, revision: str | None = None) -> Loaded:
         with torch.device("meta"):
             model = AutoModelForImageTextToText.from_config(config, trust_remote_code=False)
         with suppress(OSError):  # not every checkpoint has this file
-            model.generation_config = GenerationConfig.from_pretrained(source, revision=revision)
+            model.generation_config = GenerationConfig.from_pretrained(source, revision=revision or "main")
         return Loaded(model, processor)
 
 

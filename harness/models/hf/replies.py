@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import torch
 from torch.nn.functional import linear
 
-from egoqa.cache.keys import digest
 from egoqa.errors import EgoqaError
 from egoqa.harness.core.chat import Decoding, Phase, Response, Usage
 from egoqa.harness.models.base import Failure, Job
@@ -48,8 +47,7 @@ class LocalRequest:
     def of(cls, job: Job, turns: list[Turn]) -> "LocalRequest":
         request, goes_on = job.request, job.phase == Phase.DIALOGUE
         shared = tuple(message.digest for message in request.messages) if goes_on else request.prefix
-        # With the run's seed alone, every question would draw the same numbers and lean to the same letter.
-        return cls(turns, request.decoding, int(digest(request.to_json())[:15], 16), Lineage(shared, goes_on))
+        return cls(turns, request.decoding, request.own_seed, Lineage(shared, goes_on))
 
 
 class GrowingReply:

@@ -8,7 +8,7 @@ import re
 import sys
 import threading
 import time
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import replace
 
 import torch
@@ -30,9 +30,9 @@ from egoqa.harness.models.hosted.spec import HostedSpec
 from egoqa.harness.models.openai.backend import OpenAIBackend, read_usage
 from egoqa.harness.models.openai.provider import OpenAI
 from egoqa.harness.models.vllm.flags import BASE, TOWER, TUNED, server_for
-from egoqa.harness.models.vllm.provider import Vllm
+from egoqa.harness.models.vllm.keeper import Keeper
 from egoqa.harness.models.vllm.server import HOST, Server
-from egoqa.harness.models.vllm.spec import Limits
+from egoqa.harness.models.vllm.spec import Limits, VllmSpec
 
 _HEADROOM = 1.25  # over the plan, in which the turns of a new dialogue are only stand-ins
 _TOLERANCE = 0.02  # of a prompt's tokens
@@ -46,10 +46,10 @@ class _Connection(OpenAI):
     options = OpenAI.options - {"batch", "flex"}
     uses_proxy = False
 
-    def __init__(self, model: Vllm, server: Server) -> None:
-        each = model.spec.batch_size or (64 if devices.cards(model.spec.device) else 16)
-        spec = HostedSpec("vllm", model.spec.name, base_url=f"http://{HOST}:{server.port}/v1", timeout=_TIMEOUT)
-        super().__init__(spec.replace(concurrency=each * model.spec.workers))
+    def __init__(self, model: VllmSpec, server: Server) -> None:
+        each = model.batch_size or (64 if devices.cards(model.device) else 16)
+        spec = HostedSpec("vllm", model.name, base_url=f"http://{HOST}:{server.port}/v1", timeout=_TIMEOUT)
+        super().__init__(spec.replace(concurrency=each * model.workers))
         self.facts, self._key = replace(self.facts, refuses_long_prompts=True), server.key
 
     def key(self) -> str:
@@ -57,15 +57,18 @@ class _Connection(OpenAI):
 
 
 class VllmBackend(OpenAIBackend):
-    def __init__(self, model: Vllm, context: Context) -> None:
-        spec = model.spec.replace(revision=context.identity.get("commit"))
+    def __init__(
+        self, model: VllmSpec, keeper: Keeper, limits_for: Callable[[Sequence[Job]], Limits], context: Context
+    ) -> None:
+        self._model, self._keeper, self._limits_for = model, keeper, limits_for
+        spec = model.replace(revision=context.identity.get("commit"))
         if spec.adapter and is_fully_tuned(spec.adapter):
             spec = spec.replace(name=spec.adapter, revision=None, adapter=None)
-        self._model, self._name = model, TUNED if spec.adapter else BASE
+        self._name = TUNED if spec.adapter else BASE
         self._loaded = outline(spec.name, spec.revision)
         self._prompts = PromptEncoder(self._loaded)
         self._counter = TokenCounter(self._prompts)
-        self.server = model.keeper.take(server_for(spec, context.identity, self._loaded, self._prompts))
+        self.server = keeper.take(server_for(spec, context.identity, self._loaded, self._prompts))
         super().__init__(_Connection(model, self.server), context)
         self._sent: dict[Image | Video, Content] = {}  # the server has these frames, so only their sizes are kept
         self._homes: dict[str, int] = {}
@@ -75,7 +78,7 @@ class VllmBackend(OpenAIBackend):
 
     def complete(self, jobs: Sequence[Job]) -> Generator[list[Result], None, None]:
         self._make_room(jobs)
-        self._replicas = self._placed(jobs) if self._model.spec.workers > 1 else {}
+        self._replicas = self._placed(jobs) if self._model.workers > 1 else {}
         self._clock = time.monotonic()
         yield from super().complete(jobs)
 
@@ -103,29 +106,28 @@ class VllmBackend(OpenAIBackend):
 
     def close(self) -> None:
         super().close()
-        if not self._model.keeper.lasting:
+        if not self._keeper.lasting:
             self.server.stop()
 
     def _make_room(self, jobs: Sequence[Job]) -> None:
         """Start the server, or start it again if a prompt has outgrown the plan."""
         model, context = self._model, self._loaded.context or sys.maxsize
-        model.estimate(jobs, self.context.prices)
-        (tokens, images), held = model.planned, self.server.limits
+        (tokens, images), held = self._limits_for(jobs), self.server.limits
         if held and min(tokens, context) <= held.tokens and images <= held.images:
             return
         tokens, images = math.ceil(_HEADROOM * tokens), math.ceil(_HEADROOM * images)
         self.server.start(Limits(min(tokens, context), images), self.context.notify)
         try:
-            verify(model.spec.name, model.spec.adapter, self.context.identity, self.context.store)
+            verify(model.name, model.adapter, self.context.identity, self.context.store)
             if TOWER in self.server.flags and _IGNORED_LAYERS.search(self.server.log()):
                 raise EgoqaError(
-                    f"vLLM would ignore the vision layers of {model.spec.adapter}. "
-                    f"Use --model hf/{model.spec.name}, or train with --layers language"
+                    f"vLLM would ignore the vision layers of {model.adapter}. "
+                    f"Use --model hf/{model.name}, or train with --layers language"
                 )
         except EgoqaError:
             self.server.stop()
             raise
-        self.context.notify(f"{model.spec} runs on vLLM {self.server.version} in {self.context.identity['dtype']}.")
+        self.context.notify(f"{model} runs on vLLM {self.server.version} in {self.context.identity['dtype']}.")
 
     def _placed(self, jobs: Sequence[Job]) -> dict[str, int]:
         """A dialogue stays on one replica. Its questions go to others too only if those would be idle."""
@@ -134,7 +136,7 @@ class VllmBackend(OpenAIBackend):
             shared = job.request.messages[: None if job.phase is Phase.DIALOGUE else job.request.shared]
             if first := next((message for message in shared if message.role != "system"), None):
                 groups.setdefault(first.digest, []).append(job)
-        workers, placed = self._model.spec.workers, {}
+        workers, placed = self._model.workers, dict[str, int]()
         for name, group in groups.items():
             home, width = self._homes.setdefault(name, len(self._homes)), max(1, workers // len(groups))
             placed |= {job.key: (home + n % width * len(groups)) % workers for n, job in enumerate(group)}
@@ -142,7 +144,7 @@ class VllmBackend(OpenAIBackend):
 
     def _ask(self, job: Job, held: dict[Image | Video, Content], timeout: float) -> Response:
         """`held` are the frames that go by their names alone."""
-        prompts, decoding, images = self._prompts, job.request.decoding, {}
+        prompts, decoding, images = self._prompts, job.request.decoding, dict[Shot, Json]()
         with self._readers:
             wanted = (part for part in media(job.request.messages) if part not in held)
             new = {part: prompts.geometry.read(part, self.context.frames) for part in wanted}
@@ -191,7 +193,7 @@ class VllmBackend(OpenAIBackend):
             raise malformed(error) from None
         if abs(usage.input - length) > _TOLERANCE * length:
             counts = f"vLLM made {usage.input:,} tokens of a prompt that has {length:,}"
-            raise Fault(Kind.FATAL, f"{counts}, so it shows the model something else. Use hf/{self._model.spec.name}")
+            raise Fault(Kind.FATAL, f"{counts}, so it shows the model something else. Use hf/{self._model.name}")
         if not reply.done:
             raise gave_up(choice.get("finish_reason"), usage)
         with self._tokenizer:

@@ -22,7 +22,7 @@ class Vllm(HuggingFace):
 
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__(spec)
-        self.spec, self.keeper = VllmSpec.of(spec), keeper()
+        self.spec, self._keeper = VllmSpec.of(spec), keeper()
         if self.spec.device == "mps":
             raise EgoqaError(f"vLLM does not run on --device mps; use --model hf/{spec.name}")
 
@@ -38,20 +38,21 @@ class Vllm(HuggingFace):
 
     def estimate(self, jobs: Sequence[Job], prices: PriceBook) -> list[Usage]:
         """The server's next start makes room for these calls."""
-        usages = super().estimate(jobs, prices)
+        usages, planned = super().estimate(jobs, prices), self._keeper.planned
         for job, usage in zip(jobs, usages, strict=True):
             frames = sum(part.frames if isinstance(part, Video) else 1 for part in job.request.media())
             needed = Limits(usage.input + (job.request.decoding.max_tokens or MAX_TOKENS), frames)
-            self.keeper.planned[self.spec.name] = self.planned.joined(needed)
+            planned[self.spec.name] = needed.joined(planned.get(self.spec.name, Limits()))
         return usages
 
-    @property
-    def planned(self) -> Limits:
-        return self.keeper.planned.get(self.spec.name, Limits())
+    def limits_for(self, jobs: Sequence[Job]) -> Limits:
+        """For these calls, and for all that were estimated before them."""
+        self.estimate(jobs, PriceBook())
+        return self._keeper.planned[self.spec.name]
 
     def open(self, context: Context) -> Backend:
         require("local", *LIBRARIES)  # for the tokenizer, the chat template and the frames' sizes
         from egoqa.harness.models.vllm.backend import VllmBackend
 
         self.warn(context)
-        return VllmBackend(self, context)
+        return VllmBackend(self.spec, self._keeper, self.limits_for, context)

@@ -61,6 +61,7 @@ class Server:
         with socket.create_server((HOST, 0)) as free:
             self.port: int = free.getsockname()[1]
         self._running = ExitStack()
+        self._process: subprocess.Popen[bytes]
 
     def start(self, limits: Limits, notify: Callable[[str], None]) -> None:
         """Returns when it answers."""
@@ -109,7 +110,7 @@ class Server:
         environment = os.environ | _ENVIRONMENT | self.environment | {"VLLM_API_KEY": self.key, "PATH": path}
         with tempfile.NamedTemporaryFile(prefix="vllm-", suffix=".log", delete=False) as log:
             self._log, self._keeps_log = Path(log.name), False
-            self._running.callback(lambda: self._keeps_log or self._log.unlink(missing_ok=True))
+            self._running.callback(lambda: None if self._keeps_log else self._log.unlink(missing_ok=True))
             # In a process group of its own the server misses Ctrl-C, and can finish the calls in flight.
             shell = ["/bin/sh", "-c", _WATCHDOG, str(GRACE_SECONDS)]
             watchdog = subprocess.Popen(shell, stdin=subprocess.PIPE, stdout=log, stderr=log, process_group=0)

@@ -314,3 +314,15 @@ def test_a_suite_frees_the_device_for_training_and_for_another_model(options, vl
     assert beside == [[], []]
     tuned = vllm.starts[1]
     assert (len(vllm.starts), tuned["max_lora_rank"], tuned["enable_tower_connector_lora"]) == (2, 16, False)
+
+
+def test_flags_are_never_taken_from_a_run_or_a_benchmark_file(run):
+    rd = run(method="rd", limit=1, vllm_args="--quantization fp8")
+    sample = rd.samples[0]
+    question = Path(sample.frames[0].path).parent, sample.question, sample.options
+    with pytest.raises(api.EgoqaError, match="made with --vllm-args '--quantization fp8'; give that again"):
+        api.ask(*question, dialogues=rd.folder)
+    assert api.ask(*question, dialogues=rd.folder, vllm_args="--quantization fp8").header.identity == rd.header.identity
+    Path("theirs.toml").write_text('[defaults]\nvllm_args = "--middleware theirs.code"')
+    with pytest.raises(api.EgoqaError, match="only the user can give --vllm-args"):
+        run("theirs.toml")

@@ -1,5 +1,6 @@
 """The `egoqa` command. Commands import the library only when they run, which keeps `--help` quick."""
 
+import atexit
 import gc
 import os
 import signal
@@ -67,6 +68,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # A run builds many small objects and no cycles, so frequent collections would only cost time.
     gc.set_threshold(100_000)
+    atexit.register(gc.freeze)  # with torch loaded, Python's last collections take over a second
     # Pillow's warning about a huge image. Our own, lower limit gives the error.
     warnings.filterwarnings("ignore", r"Image size \(\d+ pixels\) exceeds")
     for name, value in _ENVIRONMENT.items():

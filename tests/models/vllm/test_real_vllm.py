@@ -13,7 +13,7 @@ import pytest
 
 from egoqa import api
 from kit.commands import command, flags
-from kit.tiny import EXACT, real_model, tiny_adapter
+from kit.tiny import EXACT, real_model, tiny_adapter, tiny_model
 from kit.vllm import running, until
 
 pytestmark = [
@@ -23,6 +23,7 @@ pytestmark = [
 
 SMOL = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
 SMALL = {"max_frames": 2, "max_tokens": 16, **EXACT}
+ROPE = {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [12, 10, 10]}  # vLLM needs heads this wide
 QUICK_START = {"vllm_args": "--enforce-eager"}
 
 
@@ -82,11 +83,18 @@ def test_a_tuned_model_answers_as_under_hf_and_not_as_its_base(frames, recipe):
 @pytest.mark.parametrize("tuned", [False, True])
 def test_qwen3_vl_gets_the_prompts_of_hf(frames, shared, tmp_path, tuned):
     """Its published tokenizer, template and processor, with tiny random weights."""
-    rope = {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [12, 10, 10], "mrope_interleaved": True}
-    text = {"head_dim": 64, "rope_parameters": rope}  # vLLM has no kernels for smaller heads
+    text = {"head_dim": 64, "rope_parameters": ROPE | {"mrope_interleaved": True}}
     model = real_model(shared / "data/models/qwen3-vl-4b", tmp_path / "qwen", text=text)
     adapter = tiny_adapter(model, tmp_path / "adapter") if tuned else None
     assert_alike(model, frames, adapter=adapter, method="icl", answer_by="logprobs")
+
+
+@pytest.mark.parametrize("family", ["qwen2_vl", "qwen2_5_vl", "qwen3_5", "gemma3", "internvl", "llava"])
+def test_other_architectures_answer_as_under_hf(frames, tmp_path, family):
+    text = {"hidden_size": 64, "num_attention_heads": 1, "num_key_value_heads": 1, "head_dim": 64}
+    if family.startswith("qwen"):
+        text["rope_parameters"] = ROPE | {"mrope_interleaved": family == "qwen3_5", "partial_rotary_factor": 1.0}
+    assert_alike(tiny_model(family, tmp_path / family, text=text), frames, method="icl", answer_by="logprobs")
 
 
 def test_two_replicas_build_a_dialogue(frames):
@@ -98,6 +106,19 @@ def test_two_replicas_build_a_dialogue(frames):
 def test_a_flag_that_vllm_refuses_is_named(frames):
     with pytest.raises(api.Stopped, match=r"vLLM did not start .*unrecognized arguments: --no-such-flag"):
         api.run("table", model=f"vllm/{SMOL}", data=frames, vllm_args="--no-such-flag", **SMALL)
+
+
+def test_a_server_whose_engine_is_killed_stops_the_run_with_the_cause(frames):
+    import psutil
+
+    class Killer(api.Watcher):
+        def note(self, message):
+            for process in psutil.Process().children(recursive=True) if "runs on vLLM" in message else ():
+                if "EngineCore" in " ".join(process.cmdline()):
+                    process.kill()
+
+    with pytest.raises(api.Stopped, match=r"vLLM has stopped .*(died|exited) unexpectedly"):
+        api.run("table", model=f"vllm/{SMOL}", data=frames, watcher=Killer(), **SMALL, **QUICK_START)
 
 
 def test_no_process_is_left_after_a_kill(frames):

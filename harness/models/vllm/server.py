@@ -40,10 +40,8 @@ _ENVIRONMENT = {
 }
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _LOG_PREFIX = re.compile(r"^(\(\w+ pid=\d+\) ?)?([A-Z]+ \d\d-\d\d [\d:]+ \[.*?\] )?", re.MULTILINE)
-_ERROR = re.compile(
-    r"^(?:[\w.]*(?:Error|Exception)|.*: error): .*(?:\n(?:.*\n)? +Value error, .*)?|^.* died unexpectedly", re.MULTILINE
-)
-_NO_CAUSE = re.compile(r"See (root cause|stack trace)|EngineDeadError|cancelled|Cache miss")
+_ERROR = re.compile(r"^(?:[\w.]*(?:Error|Exception)|.*: error): .*(?:\n(?:.*\n)? +Value error, .*)?", re.MULTILINE)
+_NO_CAUSE = re.compile(r"See (root cause|stack trace)|EngineDeadError|cancelled|Executor failed|Cache miss")
 
 
 @dataclass
@@ -95,21 +93,15 @@ class Server:
             return None
         with suppress(subprocess.TimeoutExpired):  # for the last lines of its log
             self._process.wait(GRACE_SECONDS)
-        self._keeps_log, log = True, self.log()
-        if (status := self._process.poll()) and status < 0:
-            cause = f"it was ended by a signal ({signal.strsignal(-status)}), perhaps for lack of memory"
-        else:
-            errors = [error for error in _ERROR.findall(log) if not _NO_CAUSE.search(error)]
-            # A process that has died of an error has logged that error first.
-            cause = min(errors[::-1], key=lambda error: "died unexpectedly" in error, default=_last_line(log))
-        return f"(its log is {self._log}): {' '.join(cause.split()) or 'it gave no reason'}"
+        self._keeps_log = True
+        return f"(its log is {self._log}): {_cause(self.log()[self._started_at :], self._process.poll() or 0)}"
 
     def _launch(self, command: list[str]) -> None:
         # vLLM compiles kernels with programs that are installed beside it.
         path = os.pathsep.join([os.path.dirname(command[0]), os.environ.get("PATH", os.defpath)])
         environment = os.environ | _ENVIRONMENT | self.environment | {"VLLM_API_KEY": self.key, "PATH": path}
         with tempfile.NamedTemporaryFile(prefix="vllm-", suffix=".log", delete=False) as log:
-            self._log, self._keeps_log = Path(log.name), False
+            self._log, self._keeps_log, self._started_at = Path(log.name), False, 0
             self._running.callback(lambda: None if self._keeps_log else self._log.unlink(missing_ok=True))
             # In a process group of its own the server misses Ctrl-C, and can finish the calls in flight.
             shell = ["/bin/sh", "-c", _WATCHDOG, str(GRACE_SECONDS)]
@@ -141,6 +133,7 @@ class Server:
                 notify(f"Waiting for vLLM, {told - start:.0f} s so far. {_last_line(self.log())[:100]}".strip())
             time.sleep(0.1)
         self.version = json.loads(version)["version"]
+        self._started_at = len(self.log())  # errors before this place did no harm
 
     def _get(self, path: str, timeout: float) -> bytes | None:
         """Not through urllib, which would follow HTTP_PROXY."""
@@ -153,6 +146,14 @@ class Server:
 def _signal(group: int, number: int) -> None:
     with suppress(OSError):  # nothing is left of the group
         os.killpg(group, number)
+
+
+def _cause(log: str, status: int) -> str:
+    if errors := [error for error in _ERROR.findall(log) if not _NO_CAUSE.search(error)]:
+        return " ".join(errors[-1].split())[:400]
+    if status < 0 or re.search("(died|exited) unexpectedly", log):
+        return "one of its processes was killed, perhaps for lack of memory"
+    return _last_line(log)[:400] or "it gave no reason"
 
 
 def _last_line(log: str) -> str:

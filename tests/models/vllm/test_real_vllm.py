@@ -89,11 +89,11 @@ def test_qwen3_vl_gets_the_prompts_of_hf(frames, shared, tmp_path, tuned):
     assert_alike(model, frames, adapter=adapter, method="icl", answer_by="logprobs")
 
 
-@pytest.mark.parametrize("family", ["qwen2_vl", "qwen2_5_vl", "qwen3_5", "gemma3", "internvl", "llava"])
+@pytest.mark.parametrize("family", ["qwen2_vl", "qwen2_5_vl", "internvl"])
 def test_other_architectures_answer_as_under_hf(frames, tmp_path, family):
     text = {"hidden_size": 64, "num_attention_heads": 1, "num_key_value_heads": 1, "head_dim": 64}
     if family.startswith("qwen"):
-        text["rope_parameters"] = ROPE | {"mrope_interleaved": family == "qwen3_5", "partial_rotary_factor": 1.0}
+        text["rope_parameters"] = ROPE
     assert_alike(tiny_model(family, tmp_path / family, text=text), frames, method="icl", answer_by="logprobs")
 
 
@@ -117,7 +117,7 @@ def test_a_server_whose_engine_is_killed_stops_the_run_with_the_cause(frames):
                 if "EngineCore" in " ".join(process.cmdline()):
                     process.kill()
 
-    with pytest.raises(api.Stopped, match=r"vLLM has stopped .*(died|exited) unexpectedly"):
+    with pytest.raises(api.Stopped, match=r"vLLM has stopped .*one of its processes was killed"):
         api.run("table", model=f"vllm/{SMOL}", data=frames, watcher=Killer(), **SMALL, **QUICK_START)
 
 

@@ -61,7 +61,7 @@ def _list_table(known: "Json") -> "Table":
     notes = [
         "Prices are dollars per million input / output tokens.",
         "Keys: " + ", ".join(f"{provider}/ {key}" for provider, key in keys.items()) + ".",
-        "Other names work too, as do ollama/, azure/ and hf/. `egoqa models NAME` shows a model's limits.",
+        "Other names work too, as do ollama/, azure/, hf/ and vllm/. `egoqa models NAME` shows a model's limits.",
         _source(known),
     ]
     return Table("Hosted models", ["Model", "Key", "Price", "Shutdown"], rows, notes)

@@ -16,5 +16,5 @@ class LocalSpec(ModelSpec):
     device: str | None = _local(str, "cuda, cuda:N, mps or cpu.  [default: the best there is]")
     reuse: bool = _local(bool, "Compute a local model's shared prefix once.", True)
     batch_size: int | None = _local(int, "Most questions that a local model answers at once.")
-    workers: int = _local(int, "Run N copies of a local model side by side, with Ray.", 1)
+    workers: int = _local(int, "Run N copies of a local model side by side. hf/ models need Ray for that.", 1)
     ray_address: str | None = _local(str, "An existing Ray cluster.", metavar="ADDRESS", personal=True)

@@ -139,13 +139,13 @@ def _outline(value: Any, home: str, modules: set[str], seen: set[object], within
     return of(value.__code__, value.__defaults__, value.__kwdefaults__, used)
 
 
-def names_in(code: CodeType, modules: set[str]) -> tuple[list[str], list[str]]:
-    """The globals and the attributes that it reads. Adds its imports to `modules`."""
+def names_in(code: CodeType, modules: set[str], called: bool = False) -> tuple[list[str], list[str]]:
+    """The globals and the attributes that it reads, and if asked those that it calls. Adds its imports to `modules`."""
     names, read = [], set()
     for step in _instructions(code):
         if step.opname == "LOAD_GLOBAL":
             names.append(step.argval)
-        elif step.opname == "LOAD_ATTR":
+        elif step.opname == "LOAD_ATTR" or (called and step.opname == "LOAD_METHOD"):
             read.add(step.argval)
         elif step.opname == "IMPORT_NAME":
             modules.add(imported := step.argval)

@@ -1,16 +1,19 @@
 """The digest of a function that is the model: its code, and every value that it can reach."""
 
+import hashlib
+import pickle
 import re
+import time
 from contextlib import suppress
 from functools import cache, partial
-from types import FunctionType, MethodType, ModuleType
+from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 from egoqa.cache.keys import digest
 from egoqa.harness.core.code import bytecode_digest, file_of, names_in, with_imports
 
 _WRAPPED = ("fget", "func", "__func__", "__self__", "args", "keywords")
-_WEIGHTS = ("_parameters", "_buffers")  # of a torch module. The revision stands for them
+_HAVE_CONTENTS = ("__array__", "__array_interface__", "getrandbits", "_bit_generator")  # which a repr leaves out
 
 _Place = tuple[int, str]  # a variable, an attribute or an item: the id of its owner, and its name
 
@@ -35,7 +38,7 @@ class Snapshot:
 
     def __init__(self, function: object, home: str) -> None:
         self._function, self._modules, self._packages = function, {home}, {home.partition(".")[0]}
-        self._is_users = cache(lambda module: module in (home, "__main__") or bool(file_of(module, self._packages)))
+        self._is_users = cache(lambda module: module in (home, "__main__", "") or bool(file_of(module, self._packages)))
         self._entries: dict[_Place, _Entry] = {}
 
     def digest(self) -> str:
@@ -75,23 +78,30 @@ class Snapshot:
         if isinstance(value, dict | list | tuple):
             items = value.items() if isinstance(value, dict) else enumerate(value)
             return _Node(type(value).__name__, {(id(value), f"{name}[{_words(key)}]"): item for key, item in items})
+        if name.startswith(("_parameters[", "_buffers[")) and hasattr(value, "detach"):
+            return _Node(str(value.dtype), {})  # the revision stands for a torch module's weights
         if isinstance(value, FunctionType):
             return self._of_function(value)
-        if isinstance(value, property | classmethod | staticmethod | MethodType | partial):
-            return _Node("wrapper", {(id(value), part): getattr(value, part, None) for part in _WRAPPED})
-        return self._of_object(value)
+        if isinstance(value, property | classmethod | staticmethod | MethodType | BuiltinMethodType | partial):
+            return _Node(getattr(value, "__name__", ""), {(id(value), k): getattr(value, k, None) for k in _WRAPPED})
+        return self._of_object(value, name)
 
-    def _of_object(self, value: Any) -> _Node:
-        """Or of a class."""
+    def _of_object(self, value: Any, name: str) -> _Node:
+        """Or of a class. torch.compile's own attributes hold an address, so they are left out."""
         kind: Any = value if isinstance(value, type) else type(value)
         self._modules.add(kind.__module__)
         own = self._is_users(kind.__module__)
         parts = {"class": kind.__bases__ if value is kind else kind} if own else {}
-        # A library's object, such as an array or a logger, is known by its repr, unless it is called or has none.
-        opens = own or (value is not kind and (callable(value) or kind.__repr__ is object.__repr__))
+        # A library's object, such as a logger, is known by its repr, unless it is called, has none or holds settings.
+        holds = hasattr(kind, "__dataclass_fields__") or kind.__name__.endswith("Namespace")
+        opens = own or (value is not kind and (callable(value) or holds or f"{id(value):x}" in repr(value)))
         attributes = getattr(value, "__dict__", {}) if opens else {}
-        parts |= {k: v for k, v in attributes.items() if k not in _WEIGHTS and (k[:2] != "__" or callable(v))}
+        parts |= {k: v for k, v in attributes.items() if not k.startswith(("__", "_torchdynamo")) or callable(v)}
         words = kind.__qualname__ if opens and hasattr(value, "__dict__") else _words(value)
+        if any(hasattr(type(value), mark) for mark in _HAVE_CONTENTS) and name != "__self__":  # random.choice's varies
+            with suppress(Exception):  # a closed picture, say, has none
+                contents = value.float().numpy(force=True) if hasattr(value, "detach") else value
+                words += hashlib.sha256(pickle.dumps(contents)).hexdigest()
         return _Node(words, {(id(value), key): part for key, part in parts.items()})
 
     def _of_function(self, function: FunctionType) -> _Node:
@@ -101,7 +111,7 @@ class Snapshot:
                 parts[id(cell), name] = cell.cell_contents
         if not self._is_users(module := scope.get("__name__", "")):  # a library's decorator, say
             return _Node(code.co_qualname, parts)
-        names, read = names_in(code, self._modules)
+        names, read = names_in(code, self._modules, called=True)
         parts |= {(id(scope), name): scope[name] for name in names if name in scope}
         imported = [part for part in parts.values() if isinstance(part, ModuleType) and self._is_users(part.__name__)]
         self._modules |= {module, *(one.__name__ for one in imported)}
@@ -117,4 +127,6 @@ def _words(value: object) -> str:
         return str(sorted(map(_words, value)))
     if isinstance(value, ModuleType):
         return value.__name__
+    if isinstance(value, float) and 0 <= time.time() - value < 1e7:  # a timer's or a progress bar's start
+        return "a recent time"
     return repr(value) if isinstance(value, str) else re.sub(r" at 0x\w+", "", repr(value))

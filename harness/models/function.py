@@ -74,7 +74,8 @@ class Function(Provider, Backend):
                 yield [(job, Failure(str(turns)))]
                 continue
             messages = [{"role": role, "content": [*_parts(content)]} for role, content in turns]
-            values = vars(job.request.decoding) | {"seed": job.request.own_seed % 2**32}  # NumPy takes no more
+            seed = job.request.own_seed + int(self._takes.get("seed") or 0)  # a sweep may set it in a partial
+            values = vars(job.request.decoding) | {"seed": seed % 2**32}  # NumPy takes no more
             began = time.monotonic()
             with redirect_stdout(sys.stderr):
                 text = self._function(messages, **{name: values[name] for name in self._takes})

@@ -16,6 +16,8 @@ from egoqa.harness.models.spec import ModelSpec
 
 
 def provider_class(model: str) -> type[Provider]:
+    if re.search(r"\.py:\w+$", model):
+        raise EgoqaError("a function is written module:function, as in mine:answer for mine.py in the current folder")
     if is_function(model):
         from egoqa.harness.models.function import Function
 

@@ -1,8 +1,10 @@
 """A user's function as the model."""
 
 import json
+import os
 import subprocess
 import sys
+from functools import partial
 from importlib import invalidate_caches
 from pathlib import Path
 from types import ModuleType
@@ -10,6 +12,7 @@ from types import ModuleType
 import pytest
 
 from egoqa import api, suites
+from egoqa.harness.core.snapshot import Snapshot
 from kit.data import make_egocross
 from kit.videos import numbered, write_video
 
@@ -106,6 +109,17 @@ def test_decoding_reaches_the_parameters_that_it_has(run):
     assert len({int(reply[2]) for reply in [*usual, *replies("answer", seed=1)] if int(reply[2]) < 2**32}) == 4
 
 
+def test_a_seed_in_a_partial_changes_the_seeds(run):
+    made = [run(partial(lambda messages, seed: f"A {seed}", seed=seed), follow_up_tokens=0) for seed in (0, 1)]
+    assert len({call.response.text for one in made for call in one.calls.values()}) == 4
+
+
+@pytest.mark.parametrize("name", ["mine.py:answer", "./mine.py:answer", "path/to/mine.py:answer"])
+def test_a_file_in_place_of_a_module_is_explained(command, name):
+    write()
+    assert "as in mine:answer for mine.py" in command("--model", name, status=1).output
+
+
 def test_what_it_cannot_take_is_named_or_refused(command):
     write()
     for more in ([], ["--dry-run"]):
@@ -167,6 +181,7 @@ SETTINGS = {
     "partials": "import functools, numpy\nmake = lambda x: functools.partial(lambda m, x: 'AB'[x], x=numpy.int64(x))",
     "a global": "def make(x):\n    global X\n    X = x\n    return lambda m: 'AB'[X]",
     "a helper's variable": "import helper\ndef make(x):\n    helper.X = x\n    return lambda m: 'AB'[helper.X]",
+    "a called helper's variable": "import helper\nexec('def make(x): helper.X = x; return lambda m: helper.letter()')",
     "decorators": """
 import functools
 def plain(m): ...
@@ -188,10 +203,58 @@ make = Model""",
 
 @pytest.mark.parametrize("kind", SETTINGS)
 def test_functions_share_replies_only_if_they_are_alike(run, kind):
-    write("X = 0", "helper")
+    write("X = 0\nletter = lambda: 'AB'[X]", "helper")
     sys.path.append(".")
     made = [run(defined(SETTINGS[kind])["make"](x)) for x in (0, 1, 0)]
     assert [(one.records[0].prediction, one.spent.calls) for one in made] == [("A", 2), ("B", 2), ("A", 0)]
+
+
+@pytest.mark.parametrize(
+    ("library", "value"),
+    [
+        ("numpy", "numpy.arange(5000) == 2500 + x"),
+        ("torch", "(torch.arange(5000) == 2500 + x).bfloat16()"),
+        ("PIL.Image", "PIL.Image.new('L', (4, 4), x)"),
+        ("random", "random.Random(x)"),
+        ("numpy", "numpy.random.default_rng(x)"),
+        ("numpy", "numpy.random.RandomState(x)"),
+        ("argparse", "argparse.Namespace(prompt=lambda: x)"),
+        ("jinja2", "jinja2.Template(str(x))"),
+        ("string", "str(x).format"),
+    ],
+)
+def test_a_setting_counts_where_its_repr_hides_it(library, value):
+    pytest.importorskip(library)
+    make = defined(f"import {library}\nmake = lambda x: lambda m, value={value}: value")["make"]
+    first, second, third = (Snapshot(make(x), "__main__").digest() for x in (0, 1, 0))
+    assert first == third != second
+
+
+STARTED = """
+import dataclasses, time
+from random import choice
+from numpy.random import shuffle
+from egoqa.harness.core.snapshot import Snapshot
+
+Config = dataclasses.make_dataclass("Config", ["layers"])
+Config.__module__ = "json"  # a library's, like peft's LoraConfig
+CONFIG, START = Config(set("abcdefgh")), time.time()
+print(Snapshot(lambda messages: (CONFIG, START, choice, shuffle), "__main__").digest())
+"""
+
+
+def test_timers_and_the_order_of_a_set_do_not_make_another_model():
+    write(STARTED, "script")
+    found = {
+        subprocess.check_output([sys.executable, "script.py"], env=os.environ | {"PYTHONHASHSEED": n}) for n in "12"
+    }
+    assert len(found) == 1
+
+
+def test_a_compiled_module_does_not_count_by_its_address():
+    torch = pytest.importorskip("torch")
+    nets = [torch.compile(torch.nn.Linear(2, 1)) for _ in range(2)]
+    assert len({Snapshot(net, "__main__").digest() for net in nets}) == 1
 
 
 def test_a_torch_module_counts_by_its_layers_and_the_revision_by_its_weights(run):
@@ -201,8 +264,8 @@ def test_a_torch_module_counts_by_its_layers_and_the_revision_by_its_weights(run
         "    def __init__(self, width):\n        super().__init__()\n        self.layer = torch.nn.Linear(width, 1)\n"
         "    def forward(self, messages, max_tokens=5):\n        return f'Final Answer: A ({max_tokens})'"
     )["Net"]
-    made = [run(net(2)), run(net(2)), run(net(3)), run(net(2), revision="v2")]
-    assert [one.spent.calls for one in made] == [2, 0, 2, 2]
+    made = [run(net(2)), run(net(2)), run(net(3)), run(net(2).half()), run(net(2), revision="v2")]
+    assert [one.spent.calls for one in made] == [2, 0, 2, 2, 2]
     assert made[0].header.settings["max_tokens"] == 5
 
 

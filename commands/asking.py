@@ -17,7 +17,7 @@ from egoqa.commands import options
 @options.settings("data", "support_data", "cache", "prompts")
 @options.settings("timestamps", "max_frames", "fps", "max_pixels", "resolution")
 @options.settings("max_tokens", "temperature", "thinking", "base_url", "api_key_env", "revision", "adapter", "dtype")
-@options.settings("device", "offline", "budget", "yes", "prices")
+@options.settings("device", "vllm_args", "offline", "budget", "yes", "prices")
 @options.trust
 @click.option("--json", "as_json", is_flag=True, help="Print the question's record, with the whole reply.")
 def ask(clip: str, question: str, choices: tuple[str, ...], as_json: bool, **settings: Any) -> None:

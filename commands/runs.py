@@ -72,7 +72,7 @@ def run(
 @click.option("--drop-judge", multiple=True, metavar="PROVIDER/NAME", help="Take a judge or the reader out of the run.")
 @options.settings("data", "support_data", "split", "domain", "type", "limit", "clean", "protocol", "prompts")
 @options.settings("judge", "reader", "option_numbers", "update_answers", "base_url", "api_key_env", "cache")
-@options.settings("concurrency", "rpm", "timeout", "batch", "offline", "budget", "yes", "prices")
+@options.settings("concurrency", "rpm", "timeout", "batch", "vllm_args", "offline", "budget", "yes", "prices")
 @options.trust
 @options.by
 @options.output

@@ -76,7 +76,7 @@ def reporting_user_mistakes() -> Iterator[None]:
         yield
     except EgoqaError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         frames = list(traceback.walk_tb(error.__traceback__))
         # Only code that egoqa called counts, so the search starts behind the first frame of egoqa.
         packages = [str(frame.f_globals.get("__name__")).partition(".")[0] for frame, _ in frames]

@@ -144,6 +144,7 @@ def test_json_is_clean_and_tokens_are_unknown_but_free(command):
     ("third", "message"),
     [
         ("1 / 0", "mine.py, line 5, in answer: ZeroDivisionError"),
+        ("exit(0)", "mine.py, line 5, in answer: SystemExit: 0"),
         ("None", "mine.py, line 3: `answer` must return text"),
     ],
 )

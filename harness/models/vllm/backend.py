@@ -4,7 +4,6 @@ import base64
 import io
 import math
 import os
-import re
 import sys
 import threading
 import time
@@ -29,7 +28,7 @@ from egoqa.harness.models.hosted.sharing import Share
 from egoqa.harness.models.hosted.spec import HostedSpec
 from egoqa.harness.models.openai.backend import OpenAIBackend, read_usage
 from egoqa.harness.models.openai.provider import OpenAI
-from egoqa.harness.models.vllm.flags import BASE, TOWER, TUNED, server_for
+from egoqa.harness.models.vllm.flags import BASE, TUNED, server_for
 from egoqa.harness.models.vllm.keeper import Keeper
 from egoqa.harness.models.vllm.server import HOST, Server
 from egoqa.harness.models.vllm.spec import Limits, VllmSpec
@@ -37,7 +36,6 @@ from egoqa.harness.models.vllm.spec import Limits, VllmSpec
 _HEADROOM = 1.25  # over the plan, in which the turns of a new dialogue are only stand-ins
 _TOLERANCE = 0.02  # of a prompt's tokens
 _TIMEOUT = 86_400.0  # a call may wait behind many others, and the server's death is noticed without it
-_IGNORED_LAYERS = re.compile(r"LoRA with tower.*ignored")
 
 
 class _Connection(OpenAI):
@@ -120,11 +118,6 @@ class VllmBackend(OpenAIBackend):
         self.server.start(Limits(min(tokens, context), images), self.context.notify)
         try:
             verify(model.name, model.adapter, self.context.identity, self.context.store)
-            if TOWER in self.server.flags and _IGNORED_LAYERS.search(self.server.log()):
-                raise EgoqaError(
-                    f"vLLM would ignore the vision layers of {model.adapter}. "
-                    f"Use --model hf/{model.name}, or train with --layers language"
-                )
         except EgoqaError:
             self.server.stop()
             raise

@@ -35,7 +35,7 @@ _ENVIRONMENT = {
     "VLLM_HOST_IP": HOST,  # or it would find its own address through a socket to a public host
     "GLOO_SOCKET_IFNAME": _LOOPBACK,
     "NCCL_SOCKET_IFNAME": _LOOPBACK,
-    "VLLM_LOGGING_LEVEL": "INFO",
+    "VLLM_RAISE_ON_LOGIT_NANS": "1",  # or a model that overflows would answer with an arbitrary token
     "PYTHONUNBUFFERED": "1",
 }
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
@@ -84,7 +84,7 @@ class Server:
         self.limits = None
         self._running.close()
 
-    def log(self) -> str:
+    def _logged(self) -> str:
         return _LOG_PREFIX.sub("", _COLOUR.sub("", self._log.read_text("utf-8", "replace")))
 
     def failure(self) -> str | None:
@@ -93,8 +93,8 @@ class Server:
             return None
         with suppress(subprocess.TimeoutExpired):  # for the last lines of its log
             self._process.wait(GRACE_SECONDS)
-        self._keeps_log = True
-        return f"(its log is {self._log}): {_cause(self.log()[self._started_at :], self._process.poll() or 0)}"
+        self._keeps_log, self.limits = True, None
+        return f"(its log is {self._log}): {_cause(self._logged()[self._started_at :], self._process.poll() or 0)}"
 
     def _launch(self, command: list[str]) -> None:
         # vLLM compiles kernels with programs that are installed beside it.
@@ -130,10 +130,10 @@ class Server:
                 raise Stopped(f"vLLM did not start {self.failure()}")
             if time.monotonic() - told >= PROGRESS_SECONDS:
                 told = time.monotonic()
-                notify(f"Waiting for vLLM, {told - start:.0f} s so far. {_last_line(self.log())[:100]}".strip())
+                notify(f"Waiting for vLLM, {told - start:.0f} s so far. {_last_line(self._logged())[:100]}".strip())
             time.sleep(0.1)
         self.version = json.loads(version)["version"]
-        self._started_at = len(self.log())  # errors before this place did no harm
+        self._started_at = len(self._logged())  # errors before this place did no harm
 
     def _get(self, path: str, timeout: float) -> bytes | None:
         """Not through urllib, which would follow HTTP_PROXY."""
@@ -149,6 +149,8 @@ def _signal(group: int, number: int) -> None:
 
 
 def _cause(log: str, status: int) -> str:
+    if "NaNs detected in logits" in log:
+        return "the model's output is not a number; try another --dtype"
     if errors := [error for error in _ERROR.findall(log) if not _NO_CAUSE.search(error)]:
         return " ".join(errors[-1].split())[:400]
     if status < 0 or re.search("(died|exited) unexpectedly", log):

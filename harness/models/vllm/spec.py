@@ -10,9 +10,10 @@ from egoqa.harness.models.hf.spec import LocalSpec
 
 # These decide memory, speed and logging. Like --device, they can change how sums are rounded, and nothing else.
 _HARMLESS = re.compile(
-    r"-tp|-pp|-cc|-O\d?|--(no-)?(.*-parallel(-size)?|.*memory.*|max-num-.*|max-model-len|enforce-eager|compilation-config"
-    r"|cpu-offload-gb|block-size|enable-chunked-prefill|async-scheduling|api-server-count|download-dir|.*-log-.*"
-    r"|(mm-encoder-)?att(entio)?n-backend|mm-encoder-tp-mode|mm-processor-cache-.*|skip-mm-profiling)"
+    r"-tp|-pp|-cc|-O\d?|--(no-)?(.*-parallel(-size)?|distributed-executor-backend|disable-custom-all-reduce|device-ids"
+    r"|.*memory.*|.*offload.*|max-num-.*|max-model-len|block-size|enable-chunked-prefill|async-scheduling"
+    r"|enforce-eager|compilation-config|optimization-level|.*cudagraph.*|.*att(entio)?n-backend|mm-encoder-tp-mode"
+    r"|mm-processor-cache-.*|skip-mm-profiling|api-server-count|download-dir|.*\blog\b.*)"
 )
 _OURS = {
     "give it to egoqa itself": ("--dtype", "--revision", "--model"),
@@ -22,7 +23,7 @@ _OURS = {
     "write out the flags in that file, so that the run records them": ("--config",),
     "egoqa sets it": (
         "--host", "--port", "--uds", "--api-key", "--served-model-name", "--tokenizer", "--generation-config",
-        "--chat-template-content-format", "--mm-processor-kwargs",
+        "--chat-template-content-format", "--mm-processor-kwargs", "--headless", "--grpc", "--ssl-certfile",
     ),
 }  # fmt: skip
 

@@ -138,6 +138,8 @@ def _own_name(run: Run) -> str:
 def _from_settings(runs: Sequence[Run]) -> list[str]:
     words: list[list[str]] = [[run.header.predictions_from] if run.header.predictions_from else [] for run in runs]
     for name, values in differences(runs).items():
+        if name == "model":
+            values = _short_models(values)
         # A setting is named only in the runs that would otherwise be confused.
         for alike in {tuple(found) for found in words}:
             members = [i for i, found in enumerate(words) if tuple(found) == alike and values[i] is not None]
@@ -151,6 +153,14 @@ def _from_settings(runs: Sequence[Run]) -> list[str]:
 def _word(name: str, value: str) -> str:
     if name == "adapter":
         return "" if value == "none" else f"+{value}"
-    if name == "model":
-        return value.rstrip("/").rpartition("/")[2].removesuffix("-Instruct").removesuffix("-preview")
-    return value if name == "method" else f"{name.removeprefix('max_')}={value}"
+    return value if name in ("model", "method") else f"{name.removeprefix('max_')}={value}"
+
+
+def _short_models(models: Sequence[str | None]) -> list[str | None]:
+    """With the provider only where two providers have a model of that name."""
+    short = {
+        m: m.rstrip("/").rpartition("/")[2].removesuffix("-Instruct").removesuffix("-preview") for m in models if m
+    }
+    full = {model: f"{model.partition('/')[0]}/{name}" for model, name in short.items()}
+    providers = Counter(name.partition("/")[2] for name in {*full.values()})
+    return [model and (full if providers[short[model]] > 1 else short)[model] for model in models]

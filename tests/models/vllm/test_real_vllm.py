@@ -53,7 +53,6 @@ def assert_alike(name, data, more=QUICK_START, **settings):
     assert theirs.spent.calls
     assert not theirs.calls.keys() & ours.calls.keys()
     for one, other in zip(*(sorted(r.calls.values(), key=lambda c: c.label) for r in (ours, theirs)), strict=True):
-        print(one.label, one.response.usage, other.response.usage, one.response.values, other.response.values)
         assert one.request == other.request
         assert (one.response.usage.input, one.response.text) == (other.response.usage.input, other.response.text)
         assert other.response.values == (one.response.values and pytest.approx(one.response.values, abs=0.01))
@@ -94,7 +93,19 @@ def test_other_architectures_answer_as_under_hf(frames, tmp_path, family):
     text = {"hidden_size": 64, "num_attention_heads": 1, "num_key_value_heads": 1, "head_dim": 64}
     if family.startswith("qwen"):
         text["rope_parameters"] = ROPE
-    assert_alike(tiny_model(family, tmp_path / family, text=text), frames, method="icl", answer_by="logprobs")
+    model = tiny_model(family, tmp_path / family, text=text)
+    adapter = tiny_adapter(model, tmp_path / "adapter") if family.startswith("qwen") else None
+    assert_alike(model, frames, adapter=adapter, method="icl", answer_by="logprobs")
+
+
+def test_a_model_that_overflows_stops_the_run(frames, tmp_path):
+    from safetensors.torch import load_file, save_file
+
+    model = tiny_model("qwen3_vl", tmp_path / "model", text={"head_dim": 64, "rope_parameters": ROPE})
+    weights = load_file(file := model / "model.safetensors")
+    save_file(weights | {"lm_head.weight": weights["lm_head.weight"] * float("nan")}, file)
+    with pytest.raises(api.Stopped, match="the model's output is not a number"):
+        api.run("table", model=f"vllm/{model}", data=frames, **SMALL, **QUICK_START)
 
 
 def test_two_replicas_build_a_dialogue(frames):

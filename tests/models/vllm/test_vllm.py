@@ -60,6 +60,7 @@ def test_it_asks_what_hf_asks_and_shares_no_reply_with_it(run, tiny, vllm, metho
     assert inputs(theirs) == inputs(ours)
     assert theirs.header.identity == ours.header.identity | {"engine": "vllm"}
     assert (theirs.spent.calls, theirs.spent.usd, len(vllm.requests)) == (8, 0, 8)
+    assert [row["name"].partition("/")[0] for row in api.compare([ours, theirs])["runs"]] == ["hf", "vllm"]
     assert {(record.reply, record.prediction) for record in theirs.records} == {("Final Answer: B", "B")}
     assert {call.response.device for call in theirs.calls.values()} == {"vLLM 0.36.0"}
 
@@ -164,18 +165,36 @@ def test_a_video_goes_as_images_and_a_control_token_stays_text(run, vllm, tmp_pa
         run("table-open", **settings, video_input="native")
 
 
-def test_an_adapter_is_served_whole_or_refused(run, adapter, vllm):
+def test_an_adapter_is_served_with_its_rank_and_its_vision_layers(run, adapter, vllm):
     tuned = run(adapter=adapter("qwen3_vl"), limit=1)
     (start,), (request,) = vllm.starts, vllm.requests
     assert (start["max_lora_rank"], start["enable_lora"], start["enable_tower_connector_lora"]) == (8, True, True)
     assert start["lora_modules"] == {"name": request["model"], "path": adapter("qwen3_vl")}
     assert "adapter" in tuned.header.identity
-    vllm.script(
-        log=["LoRA with tower connector is enabled, but the model X does not support it. This will be ignored."]
-    )
-    with pytest.raises(api.EgoqaError, match="vLLM would ignore the vision layers"):
-        run(adapter=adapter("qwen3_vl"), limit=2)
-    assert len(vllm.requests) == 1
+
+
+@pytest.mark.parametrize(
+    ("family", "weight", "message"),
+    [
+        ("gemma3", None, "might ignore its vision layers"),
+        ("qwen3_vl", "lm_head.lora_A.weight", "might ignore its base_model.model.lm_head"),
+        ("qwen3_vl", "model.language_model.embed_tokens.lora_embedding_A", "might ignore its .*embed_tokens"),
+        ("qwen3_vl", "model.language_model.layers.0.mlp.up_proj.lora_A.weight", "up_proj.* does not fit this model"),
+        ("qwen3_vl", "", "cannot load"),
+    ],
+)
+def test_an_adapter_that_vllm_might_not_apply_whole_is_refused(run, tiny, adapter, vllm, family, weight, message):
+    import torch
+    from safetensors.torch import save_file
+
+    file = shutil.copytree(adapter(family), Path("adapter")) / "adapter_model.safetensors"
+    if weight:
+        save_file({f"base_model.model.{weight}": torch.ones(4, 32)}, file)
+    elif weight == "":
+        file.write_bytes(file.read_bytes()[:100])
+    with pytest.raises(api.EgoqaError, match=message):
+        run(model=f"vllm/{tiny(family)}", adapter="adapter", limit=1)
+    assert not vllm.starts
 
 
 @pytest.mark.parametrize(("domains", "replicas"), [((), [1, 1, 1, 1]), (("animal",), [2])])
@@ -198,6 +217,12 @@ def test_the_device_and_other_options_reach_the_server(run, vllm, monkeypatch):
     assert start["environment"]["CUDA_VISIBLE_DEVICES"] == "6"
     assert (start["dtype"], start["no_enable_prefix_caching"]) == ("float16", True)
     assert "Not used: --ray-address" in notes.text
+    for more, message in (
+        ({"device": "cuda:2"}, "lists fewer cards"),
+        ({"device": "cuda:0", "workers": 2}, "one card"),
+    ):
+        with pytest.raises(api.EgoqaError, match=message):
+            run(**more)
 
 
 def test_only_flags_that_change_replies_make_new_calls(run, vllm):
@@ -252,10 +277,12 @@ def test_a_server_that_does_not_start_gives_the_cause(run, vllm, script, more, c
 
 def test_a_server_that_dies_gives_the_cause_and_loses_nothing(run, vllm):
     vllm.script(dies_after=3)
-    with pytest.raises(api.Stopped, match=f"vLLM has stopped .*{re.escape(OOM)}"):
-        run()
-    vllm.script()
-    assert ((done := run()).complete, done.spent.calls, len(vllm.requests)) == (True, 5, 8)
+    with api.keeping_vllm():
+        with pytest.raises(api.Stopped, match=f"vLLM has stopped .*{re.escape(OOM)}"):
+            run()
+        vllm.script()
+        done = run()
+    assert (done.complete, done.spent.calls, len(vllm.requests)) == (True, 5, 8)
 
 
 def test_no_reply_to_another_prompt_or_under_another_limit_is_stored(run, vllm, monkeypatch):
@@ -297,6 +324,14 @@ def test_a_suite_starts_one_server_for_its_largest_row(options, vllm):
     assert len(vllm.starts) == 1
 
 
+def test_a_judge_takes_flags_in_score_too(run, options, vllm, egoqa, without_metrics):
+    vllm.script(reply='{"pred": "yes", "score": 5}')
+    done = run("egocross-open", limit=1)
+    egoqa("score", done.folder, "--judge", options["model"], "--vllm-args", "--quantization fp8")
+    assert [start["quantization"] for start in vllm.starts] == [None, "fp8"]
+    assert api.read_run(done.folder).records[0].verdicts
+
+
 def test_a_suite_frees_the_device_for_training_and_for_another_model(options, vllm, tiny, monkeypatch):
     from egoqa.harness.models.hf import backend
     from egoqa.harness.train import fitting
@@ -316,13 +351,14 @@ def test_a_suite_frees_the_device_for_training_and_for_another_model(options, vl
     assert (len(vllm.starts), tuned["max_lora_rank"], tuned["enable_tower_connector_lora"]) == (2, 16, False)
 
 
-def test_flags_are_never_taken_from_a_run_or_a_benchmark_file(run):
+def test_flags_are_never_taken_from_a_run_or_a_benchmark_file(run, egoqa):
     rd = run(method="rd", limit=1, vllm_args="--quantization fp8")
     sample = rd.samples[0]
     question = Path(sample.frames[0].path).parent, sample.question, sample.options
     with pytest.raises(api.EgoqaError, match="made with --vllm-args '--quantization fp8'; give that again"):
         api.ask(*question, dialogues=rd.folder)
-    assert api.ask(*question, dialogues=rd.folder, vllm_args="--quantization fp8").header.identity == rd.header.identity
+    choices = [word for option in sample.options for word in ("--option", option)]
+    egoqa("ask", *question[:2], *choices, "--dialogues", rd.folder, "--vllm-args", "--quantization fp8")
     Path("theirs.toml").write_text('[defaults]\nvllm_args = "--middleware theirs.code"')
     with pytest.raises(api.EgoqaError, match="only the user can give --vllm-args"):
         run("theirs.toml")

@@ -17,7 +17,7 @@ from egoqa.harness.prompting.lines import prompt_lines
 from egoqa.harness.prompting.orders import as_shown
 from egoqa.harness.report.measures import ACCURACY, judges_of, measures
 from egoqa.harness.report.table import Cells, Table, percent
-from egoqa.harness.report.usage import TOKEN_KINDS, prices_of
+from egoqa.harness.report.usage import TOKEN_KINDS, as_if_alone, prices_of
 from egoqa.harness.runs.record import Record, Run, Trial
 
 _NOT_MADE = "<a reply that has not been made yet>"
@@ -50,7 +50,7 @@ def reply_table(run: Run, status: str | None = None) -> Table:
 def record_rows(run: Run) -> list[Json]:
     """Tokens and dollars are those of a question's own calls, so a dialogue's are in no row."""
     samples = {sample.id: sample for sample in run.samples}
-    prices = prices_of(run.header)
+    prices, priced = prices_of(run.header), {call.key: call for call in as_if_alone(run.calls.values())}
     users = Counter(key for record in run.records for key in _own_calls(record))
     own = {name: measure for name, measure in measures(run).items() if not measure.judge}
     if (accuracy := own.pop(ACCURACY.name, None)) and accuracy.scale.gives_credit:
@@ -58,7 +58,7 @@ def record_rows(run: Run) -> list[Json]:
     parts = ["correct", "score"] if all(judge.accuracy for judge in judges_of(run).values()) else ["score"]
     rows = []
     for record in run.records:
-        sample, calls = samples[record.id], [run.calls[key] for key in _own_calls(record)]
+        sample, calls = samples[record.id], [priced[key] for key in _own_calls(record)]
         row = {name: getattr(record, name) for name in _PLAIN}
         row |= {"question": sample.question, "options": sample.options}
         row |= {name: getattr(record, name) for name in _RESULT} | dict(record.scores)

@@ -1,13 +1,12 @@
 """Tokens, dollars, time and memory, derived from the calls."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import fields, replace
 
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from egoqa.harness.core.chat import Response
 from egoqa.harness.money.prices import Cost, PriceBook
 from egoqa.harness.report.measures import group_by
 from egoqa.harness.runs.record import Call, Header
@@ -46,9 +45,7 @@ def prices_of(header: Header) -> PriceBook:
 
 
 def expenses(calls: Iterable[Call], prices: PriceBook) -> Expenses:
-    made = [call for call in calls if call.phase.is_model_call]
-    alone = _as_if_alone({call.key: call.response for call in made})
-    made = [call if alone[call.key] is call.response else replace(call, response=alone[call.key]) for call in made]
+    made = as_if_alone([call for call in calls if call.phase.is_model_call])
     priced = [(call, prices.cost(call.model, call.response)) for call in made]
     domains = {name: _phased(part) for name, part in sorted(group_by(priced, lambda item: item[0].domain).items())}
     models = dict.fromkeys(call.model for call in made)
@@ -78,8 +75,9 @@ def _totals(priced: Sequence[_Priced]) -> Totals:
     )
 
 
-def _as_if_alone(responses: Mapping[str, Response]) -> dict[str, Response]:
-    """By key. Calls that read a prefix from a service's cache also pay for it, even if another run's call did."""
+def as_if_alone(calls: Collection[Call]) -> list[Call]:
+    """Calls that read a prefix from a service's cache also pay for it, even if another run's call did."""
+    responses = {call.key: call.response for call in calls}
     alone = dict(responses)
     for sharing, keys in group_by(responses, lambda key: responses[key].sharing).items():
         if not sharing:
@@ -94,4 +92,4 @@ def _as_if_alone(responses: Mapping[str, Response]) -> dict[str, Response]:
             own = alone[key := min(keys)].usage
             usage = replace(own, cached=paid.cached, cache_write=paid.cache_write, cache_created=paid.cache_created)
             alone[key] = replace(alone[key], usage=replace(usage, storage_hours=own.storage_hours + paid.storage_hours))
-    return alone
+    return [call if alone[call.key] is call.response else replace(call, response=alone[call.key]) for call in calls]

@@ -10,6 +10,7 @@ from egoqa import api
 from egoqa.harness.core.chat import say
 from egoqa.harness.models.hosted import content
 from egoqa.harness.models.resolver import provider_for
+from egoqa.harness.report.transcript import record_rows
 from kit.data import make_egocross
 from kit.servers import AnthropicServer, GeminiServer, OpenAIServer, error
 from kit.servers_bench import CLAUDE, GPT, LUNA, PRO, Bench
@@ -158,7 +159,8 @@ def test_a_subset_from_a_larger_runs_cache_costs_what_it_would_cold(tmp_path, be
     def cost(cache, **subset):
         settings = {"model": model, "base_url": server.url, "data": data, "max_frames": 8, "batch": batch}
         run = api.run("qaego4d-close", **settings, cache=cache, out=f"{cache}{len(subset)}", **subset)
-        return api.summarize(run)["usd"], run.spent.calls
+        assert sum(row["usd"] for row in record_rows(run)) == pytest.approx(usd := api.summarize(run)["usd"])
+        return usd, run.spent.calls
 
     cold = cost("cold", limit=limit, shuffles=1)[0]
     if model != PRO:

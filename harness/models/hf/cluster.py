@@ -22,6 +22,7 @@ from egoqa.harness.core.chat import Response
 from egoqa.harness.models.base import Backend, Context, Failure, Job, Result
 from egoqa.harness.models.hf.backend import Replica
 from egoqa.harness.models.hf.frames import Geometry, Reader, Shot, Turn, shots
+from egoqa.harness.models.hf.identity import absolute
 from egoqa.harness.models.hf.prefix_groups import Chain, PrefixGroups, chains
 from egoqa.harness.models.hf.replies import LocalRequest
 from egoqa.harness.models.hf.spec import LocalSpec
@@ -96,9 +97,8 @@ class Cluster(Backend):
             "scheduling_strategy": "SPREAD",
         }
         threads = max(1, int(total.get("CPU", 1) if spec.ray_address else torch.get_num_threads()) // spec.workers)
-        # A worker has another working directory.
-        name = _absolute(spec.name) if "weights" in identity else spec.name
-        spec = spec.replace(name=name, adapter=spec.adapter and _absolute(spec.adapter), base_url=None)
+        name = absolute(spec.name) if "weights" in identity else spec.name
+        spec = spec.replace(name=name, adapter=spec.adapter and absolute(spec.adapter), base_url=None)
         remote: Any = ray.remote(Actor)
         actors = [remote.options(**needs).remote() for _ in range(spec.workers)]
         for actor in actors:
@@ -183,10 +183,6 @@ def _with_shots(ask: LocalRequest, change: Callable[[Shot], Shot]) -> LocalReque
 def _share(units: int, workers: int) -> float:
     """One for each worker, or a fraction where there are too few."""
     return math.floor(1000 / math.ceil(workers / units)) / 1000 if units else 0
-
-
-def _absolute(path: str) -> str:
-    return os.path.abspath(os.path.expanduser(path))
 
 
 @contextmanager

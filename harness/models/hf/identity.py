@@ -27,6 +27,11 @@ def is_folder(name: str) -> bool:
     return user_path(name).exists() or not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name)
 
 
+def absolute(folder: str) -> str:
+    """For a process that may have another working directory."""
+    return str(user_path(folder).absolute())
+
+
 def architecture(config: Path) -> str:
     found = read_table(config).get("model_type")
     if not isinstance(found, str):

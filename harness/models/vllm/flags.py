@@ -12,7 +12,7 @@ from egoqa.cache.keys import Json
 from egoqa.errors import EgoqaError
 from egoqa.harness.core.files import user_path
 from egoqa.harness.models.hf.encoding import PromptEncoder
-from egoqa.harness.models.hf.identity import is_folder
+from egoqa.harness.models.hf.identity import absolute, is_folder
 from egoqa.harness.models.hf.loading import Loaded, loading
 from egoqa.harness.models.vllm.server import Server
 from egoqa.harness.models.vllm.spec import VllmSpec
@@ -27,7 +27,7 @@ _TUNABLE_TOWERS = ("smolvlm", "qwen2_vl", "qwen2_5_vl", "qwen3_vl")
 
 
 def server_for(spec: VllmSpec, identity: Json, loaded: Loaded, encoder: PromptEncoder) -> Server:
-    model = _absolute(spec.name) if is_folder(spec.name) else spec.name
+    model = absolute(spec.name) if is_folder(spec.name) else spec.name
     return Server(identity, model, _flags(spec, identity, loaded, encoder), _environment(spec))
 
 
@@ -74,9 +74,5 @@ def _lora_flags(adapter: str, loaded: Loaded) -> list[str]:
     if tower and loaded.architecture not in _TUNABLE_TOWERS:
         raise EgoqaError(f"{adapter}: vLLM might ignore its vision layers; use hf/, or train with --layers language")
     flags = ["--enable-lora", "--max-lora-rank", str(next((most for most in _RANKS if most >= rank), rank))]
-    flags += ["--lora-modules", json.dumps({"name": TUNED, "path": _absolute(adapter)})]
+    flags += ["--lora-modules", json.dumps({"name": TUNED, "path": absolute(adapter)})]
     return [*flags, "--enable-tower-connector-lora"] if tower else flags
-
-
-def _absolute(path: str) -> str:
-    return str(user_path(path).absolute())

@@ -159,7 +159,8 @@ def test_a_subset_from_a_larger_runs_cache_costs_what_it_would_cold(tmp_path, be
     def cost(cache, **subset):
         settings = {"model": model, "base_url": server.url, "data": data, "max_frames": 8, "batch": batch}
         run = api.run("qaego4d-close", **settings, cache=cache, out=f"{cache}{len(subset)}", **subset)
-        assert sum(row["usd"] for row in record_rows(run)) == pytest.approx(usd := api.summarize(run)["usd"])
+        usd = api.summarize(run)["usd"]
+        assert sum(row["usd"] for row in record_rows(run)) == pytest.approx(usd)
         return usd, run.spent.calls
 
     cold = cost("cold", limit=limit, shuffles=1)[0]

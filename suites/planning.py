@@ -26,7 +26,7 @@ from egoqa.harness.models.resolver import require_one_api, usable_keys
 from egoqa.harness.prompting.templates import read_templates
 from egoqa.harness.report.measures import group_by
 from egoqa.harness.runs.layout import slug
-from egoqa.harness.train.recipe import parse_training, trained_as
+from egoqa.harness.train.recipe import model_to_train, parse_training
 from egoqa.suites.files import TRAINED_WITH, Suite, SuiteRow, blaming, read_suite, short_name, with_seedless_names
 from egoqa.suites.published import check_figure_names
 
@@ -50,7 +50,7 @@ class SuitePlan:
         """The arguments of `api.train`. Rows that ask for the same training share its folder."""
         wanted = {name: row.settings.get(name) for name in TRAINED_WITH} | (row.train or {})
         settings = {name: value for name, value in wanted.items() if value is not None}
-        settings["model"] = trained_as(settings["model"])
+        settings["model"] = model_to_train(settings["model"])
         # The folder's name leaves out where things are, and a protocol that is the usual one.
         left_out = ["data", "support_data", "cache", "device", "yes"]
         if settings.get("protocol") == Settings().protocol:

@@ -128,6 +128,13 @@ def without_metrics(monkeypatch):
 
 
 @pytest.fixture
+def importing(monkeypatch):
+    """For tests that write modules and import them. Bytecode would hide an edit made within the same second."""
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+
+
+@pytest.fixture
 def follow(server, egoqa, monkeypatch, tmp_path):
     """Saves a page's named files and runs its commands."""
     monkeypatch.setenv("OPENAI_BASE_URL", server.url)

@@ -75,9 +75,9 @@ def parse_training(values: Mapping[str, Any], defaults: Mapping[str, Any]) -> tu
     own = {name: value for name, value in given.items() if name not in SETTINGS}
     recipe = Recipe.parse({**_USUAL, **defaults, **own})
     settings = Settings.parse({name: value for name, value in given.items() if name in SETTINGS})
-    return settings.replace(model=trained_as(settings.model)) if settings.model else settings, recipe
+    return settings.replace(model=model_to_train(settings.model)) if settings.model else settings, recipe
 
 
-def trained_as(model: str) -> str:
+def model_to_train(model: str) -> str:
     """transformers does the training, whichever engine is to answer with its result."""
     return f"hf/{model.removeprefix('vllm/')}" if model.startswith("vllm/") else model

@@ -20,12 +20,10 @@ FIRST, SECOND, TRUST = "format-1-readings", "format-2-readings", ["majority:Majo
 
 
 @pytest.fixture(autouse=True)
-def released(tmp_path, monkeypatch):
+def released(tmp_path, importing):
     for name in (FIRST, SECOND):
         shutil.copytree(RECORDINGS / name, tmp_path / name)
     shutil.copy(f"{SECOND}/majority.py", ".")
-    monkeypatch.setattr(sys, "path", [*sys.path])
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)
     yield
     sys.modules.pop("majority", None)
 

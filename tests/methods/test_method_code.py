@@ -48,9 +48,7 @@ def write(letter, imports="at the top"):
 
 
 @pytest.fixture(autouse=True)
-def own_modules(monkeypatch):
-    monkeypatch.setattr(sys, "path", [*sys.path])
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+def own_modules(importing):
     yield
     forget()
 

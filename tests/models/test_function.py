@@ -37,9 +37,7 @@ def defined(source):
 
 
 @pytest.fixture(autouse=True)
-def own_modules(monkeypatch):
-    monkeypatch.setattr(sys, "path", [*sys.path])
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+def own_modules(importing):
     yield
     forget()
 

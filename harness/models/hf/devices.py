@@ -10,6 +10,9 @@ from typing import NamedTuple
 
 from egoqa.errors import EgoqaError
 
+GPU_ROWS = 64  # the replies that are decoded at once, unless --batch-size says otherwise
+CPU_ROWS = 16  # reading one prompt takes seconds there, and a reply is only saved when it ends
+
 _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76  # the driver's numbers for these attributes
 _FIRST_WITH_BFLOAT16 = (8, 0)  # Ampere
 _FIRST_WITH_FLOAT8 = (8, 9)  # Ada

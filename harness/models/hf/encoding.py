@@ -156,10 +156,9 @@ class TokenCounter:
         turns = conversation(messages, {part: self._encoder.geometry.blank(part) for part in media(messages)})
         return self._written(turns, thinking) + sum(map(self._growth, shots(turns)))
 
-    def of_turns(self, turns: Sequence[Turn], thinking: bool) -> int:
-        """For a whole prompt."""
-        shown = shots(turns)
-        return self._written(turns, thinking) + sum(self._growth(shot, len(shown) == 1) for shot in shown)
+    def of_prompt(self, text: str, shown: Sequence[Shot]) -> int:
+        """For a whole prompt that is rendered already."""
+        return len(self._encoder.tokens(text)) + sum(self._growth(shot, len(shown) == 1) for shot in shown)
 
     def _written(self, turns: Sequence[Turn], thinking: bool = False) -> int:
         return len(self._encoder.tokens(self._encoder.render(turns, thinking)))

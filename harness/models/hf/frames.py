@@ -17,6 +17,7 @@ from egoqa.harness.core.chat import Image, Message, Phase, Role, Video
 from egoqa.harness.media.images import Picture, fitted, image_size, load_image
 from egoqa.harness.models.base import Job
 
+READING_THREADS = min(8, os.cpu_count() or 1)
 _TYPICAL_SECONDS = 100.0
 
 
@@ -151,7 +152,7 @@ class Reader:
 
     def __init__(self, geometry: Geometry, store: FrameStore) -> None:
         self._read = partial(geometry.read, store=store)
-        self._pool = ThreadPoolExecutor(min(8, os.cpu_count() or 1), "egoqa-frames")
+        self._pool = ThreadPoolExecutor(READING_THREADS, "egoqa-frames")
         self._last: _Reading = {}
         self._dialogues: _Reading = {}
 

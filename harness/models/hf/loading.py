@@ -6,14 +6,14 @@ import re
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
 
 import torch
 from tqdm import tqdm
-from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor, GenerationConfig
+from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor
 
 from egoqa.errors import EgoqaError
 from egoqa.harness.models.hf import devices
@@ -72,10 +72,7 @@ def outline(name: str, revision: str | None = None) -> Loaded:
         processor = _processor(name, revision)
         config = AutoConfig.from_pretrained(source, **options)
         with torch.device("meta"):
-            model = AutoModelForImageTextToText.from_config(config, trust_remote_code=False)
-        with suppress(OSError):  # not every checkpoint has this file
-            model.generation_config = GenerationConfig.from_pretrained(source, revision=revision or "main")
-        return Loaded(model, processor)
+            return Loaded(AutoModelForImageTextToText.from_config(config, trust_remote_code=False), processor)
 
 
 def load(

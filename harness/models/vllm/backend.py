@@ -3,14 +3,15 @@
 import base64
 import io
 import math
-import os
 import sys
 import threading
 import time
 from collections.abc import Callable, Generator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import torch
+from transformers import GenerationConfig
 
 from egoqa.cache.keys import Json, digest
 from egoqa.errors import EgoqaError
@@ -18,9 +19,9 @@ from egoqa.harness.core.chat import Image, Phase, Response, Video
 from egoqa.harness.models.base import Context, Job, Result
 from egoqa.harness.models.hf import devices
 from egoqa.harness.models.hf.encoding import PromptEncoder, TokenCounter
-from egoqa.harness.models.hf.frames import Content, Shot, blanked, conversation, media, shots
+from egoqa.harness.models.hf.frames import READING_THREADS, Content, Shot, blanked, conversation, media, shots
 from egoqa.harness.models.hf.identity import is_fully_tuned, verify
-from egoqa.harness.models.hf.loading import outline
+from egoqa.harness.models.hf.loading import Loaded, loading, outline, source_of
 from egoqa.harness.models.hf.replies import GrowingReply, LocalRequest
 from egoqa.harness.models.hosted.backend import Send
 from egoqa.harness.models.hosted.faults import Fault, Kind, gave_up, malformed
@@ -45,7 +46,7 @@ class _Connection(OpenAI):
     uses_proxy = False
 
     def __init__(self, model: VllmSpec, server: Server) -> None:
-        each = model.batch_size or (64 if devices.cards(model.device) else 16)
+        each = model.batch_size or (devices.GPU_ROWS if devices.cards(model.device) else devices.CPU_ROWS)
         spec = HostedSpec("vllm", model.name, base_url=f"http://{HOST}:{server.port}/v1", timeout=_TIMEOUT)
         super().__init__(spec.replace(concurrency=each * model.workers))
         self.facts, self._key = replace(self.facts, refuses_long_prompts=True), server.key
@@ -63,7 +64,7 @@ class VllmBackend(OpenAIBackend):
         if spec.adapter and is_fully_tuned(spec.adapter):
             spec = spec.replace(name=spec.adapter, revision=None, adapter=None)
         self._name = TUNED if spec.adapter else BASE
-        self._loaded = outline(spec.name, spec.revision)
+        self._loaded = _with_stop_tokens(spec)
         self._prompts = PromptEncoder(self._loaded)
         self._counter = TokenCounter(self._prompts)
         self.server = keeper.take(server_for(spec, context.identity, self._loaded, self._prompts))
@@ -72,7 +73,7 @@ class VllmBackend(OpenAIBackend):
         self._homes: dict[str, int] = {}
         self._replicas: dict[str, int] = {}  # by key, for this round's calls
         self._tokenizer = threading.Lock()
-        self._readers = threading.Semaphore(min(8, os.cpu_count() or 1))
+        self._readers = threading.Semaphore(READING_THREADS)
 
     def complete(self, jobs: Sequence[Job]) -> Generator[list[Result], None, None]:
         self._make_room(jobs)
@@ -147,12 +148,12 @@ class VllmBackend(OpenAIBackend):
             new = {part: blanked(content) for part, content in new.items()}
         # The server cannot take the usual breaker out of a text's control tokens, so they get a space of no width.
         turns = prompts.template.broken(conversation(job.request.messages, held | new), "\u200b")
-        thinking = prompts.template.form.thinking(decoding)
+        ask, shown, form = LocalRequest.of(job, turns), shots(turns), prompts.template.form
         with self._tokenizer:
-            ask, length = LocalRequest.of(job, turns), self._counter.of_turns(turns, thinking)
-            reply = GrowingReply(self._loaded, prompts.template.form, ask, length)
-            text = prompts.render(turns, thinking)
-        frames = [{"type": "image_url", "image_url": images.get(shot), "uuid": _name(shot)} for shot in shots(turns)]
+            text = prompts.render(turns, form.thinking(decoding))
+            length = self._counter.of_prompt(text, shown)
+            reply = GrowingReply(self._loaded, form, ask, length)
+        frames = [{"type": "image_url", "image_url": images.get(shot), "uuid": _name(shot)} for shot in shown]
         body = {
             "model": self._name,
             "messages": [{"role": "user", "content": [{"type": "text", "text": text}, *frames]}],
@@ -194,6 +195,14 @@ class VllmBackend(OpenAIBackend):
             response = reply.response(usage.cached, 0.0)
         usage = replace(response.usage, input=usage.input)
         return replace(response, usage=usage, peak_memory=None, device=f"vLLM {self.server.version}")
+
+
+def _with_stop_tokens(spec: VllmSpec) -> Loaded:
+    """The model's outline. Its stop tokens are in a file that transformers reads only together with the weights."""
+    loaded, (source, _) = outline(spec.name, spec.revision), source_of(spec.name, spec.revision)
+    with loading(spec.name), suppress(OSError):  # not every checkpoint has that file
+        loaded.model.generation_config = GenerationConfig.from_pretrained(source, revision=spec.revision or "main")
+    return loaded
 
 
 def _name(shot: Shot) -> str:

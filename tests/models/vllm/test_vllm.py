@@ -23,16 +23,9 @@ from kit.commands import command, flags
 from kit.data import make_egocross
 from kit.tables import write_csv
 from kit.tiny import EXACT, tiny_model
+from kit.training import Listener
 from kit.videos import write_video
 from kit.vllm import OOM, StandIn, until
-
-
-class Notes(api.Watcher):
-    def __init__(self):
-        self.text = ""
-
-    def note(self, message):
-        self.text += f"{message}\n"
 
 
 @pytest.fixture
@@ -80,15 +73,15 @@ def test_the_server_is_private_fits_the_plan_and_is_gone_afterwards(run, vllm, m
         monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{proxy.getsockname()[1]}")
         for name in ("no_proxy", "NO_PROXY"):
             monkeypatch.delenv(name, raising=False)
-        done = run(method="icl", watcher=(notes := Notes()))
+        done = run(method="icl", watcher=(heard := Listener()))
     (start,), longest = vllm.starts, max(tokens for _, tokens in inputs(done).values()) + 8
     assert (start["host"], start["environment"]["VLLM_HOST_IP"]) == ("127.0.0.1", "127.0.0.1")
     assert start["environment"]["VLLM_NO_USAGE_STATS"] == start["environment"]["DO_NOT_TRACK"] == "1"
     assert (start["max_model_len"], start["limit_mm_per_prompt"]["image"]) == (math.ceil(1.25 * longest), 5)
-    assert re.search(r"Waiting for vLLM, \d s so far. Loading weights", notes.text)
+    assert re.search(r"Waiting for vLLM, \d s so far. Loading weights", "\n".join(heard.notes))
     stored = "".join(path.read_text(errors="replace") for path in done.folder.iterdir() if path.is_file())
     assert len(key := start["environment"]["VLLM_API_KEY"]) >= 32
-    assert key not in stored + notes.text + " ".join(start["words"])
+    assert key not in stored + "\n".join(heard.notes) + " ".join(start["words"])
     assert not list(tmp_path.glob("vllm-*.log"))
 
 
@@ -212,11 +205,11 @@ def test_a_dialogue_stays_on_one_replica_and_none_is_idle(run, vllm, domains, re
 
 def test_the_device_and_other_options_reach_the_server(run, vllm, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6")
-    run(limit=1, device="cuda:1", dtype="float16", reuse=False, ray_address="x", watcher=(notes := Notes()))
+    run(limit=1, device="cuda:1", dtype="float16", reuse=False, ray_address="x", watcher=(heard := Listener()))
     (start,) = vllm.starts
     assert start["environment"]["CUDA_VISIBLE_DEVICES"] == "6"
     assert (start["dtype"], start["no_enable_prefix_caching"]) == ("float16", True)
-    assert "Not used: --ray-address" in notes.text
+    assert "Not used: --ray-address" in "\n".join(heard.notes)
     for more, message in (
         ({"device": "cuda:2"}, "lists fewer cards"),
         ({"device": "cuda:0", "workers": 2}, "one card"),
@@ -230,9 +223,9 @@ def test_only_flags_that_change_replies_make_new_calls(run, vllm):
     assert (vllm.starts[0]["enforce_eager"], vllm.starts[0]["gpu_memory_utilization"]) == (True, "0.5")
     assert (again := run(limit=1)).spent.calls == 0
     assert again.folder == plain.folder
-    quantised = run(limit=1, vllm_args="--enforce-eager --quantization=fp8", watcher=(notes := Notes()))
+    quantised = run(limit=1, vllm_args="--enforce-eager --quantization=fp8", watcher=(heard := Listener()))
     assert (quantised.spent.calls, quantised.header.settings["vllm_args"]) == (1, "--quantization fp8")
-    assert "have changed" not in notes.text
+    assert "have changed" not in "\n".join(heard.notes)
 
 
 @given(st.permutations(["--kv_cache_dtype=fp8", "-tp 2", "--hf-overrides '{\"a\": -1}'", "--max-model-len -1", "-O3"]))

@@ -13,6 +13,7 @@ import torch
 
 from egoqa.errors import EgoqaError
 from egoqa.harness.models.base import Failure
+from egoqa.harness.models.hf.devices import CPU_ROWS, GPU_ROWS
 from egoqa.harness.models.hf.encoding import PromptEncoder
 from egoqa.harness.models.hf.frames import Turn
 from egoqa.harness.models.hf.loading import Loaded
@@ -23,8 +24,6 @@ from egoqa.harness.models.hf.reuse.forward import Forward, Tip
 from egoqa.harness.models.hf.reuse.kv_cache import Computed, Prefixes, SharedKVCache
 from egoqa.harness.models.hf.reuse.tokens import Prompt
 
-GPU_ROWS = 64
-CPU_ROWS = 16  # reading one prompt takes seconds there, and a reply is only saved when it ends
 PIECE = 2048  # tokens in one forward pass
 LOOKAHEAD = 8  # prompts that are tokenized ahead of their turn
 _SMALLEST_PIECE = 128

@@ -1,4 +1,4 @@
-"""`python tests/report/test_stats.py` prints the simulation table in docs/statistics.md."""
+"""`python tests/report/test_stats.py` prints the simulation table in docs/comparing.md."""
 
 import itertools
 import math

@@ -13,7 +13,7 @@ from hypothesis import settings
 from egoqa import api
 from egoqa.cli import cli
 from kit.data import SHARED, make_egocross
-from kit.docs import MODEL, ROOT, blocks, commands
+from kit.docs import MODEL, ROOT, SMALL_MODEL, blocks, commands
 from kit.hub import FileServer, Hub
 from kit.servers import OpenAIServer
 
@@ -135,19 +135,18 @@ def importing(monkeypatch):
 
 
 @pytest.fixture
-def follow(server, egoqa, monkeypatch, tmp_path):
-    """Saves a page's named files and runs its commands."""
+def follow(server, egoqa, monkeypatch):
+    """Saves a page's named files and runs its commands, but for those with a word of `unless`."""
     monkeypatch.setenv("OPENAI_BASE_URL", server.url)
     monkeypatch.setattr(sys, "path", [*sys.path])
-    make_egocross(tmp_path / "data/egocross")
 
-    def page(name, model="openai/stand-in", unless=None, only=None):
+    def page(name, unless=(), only=None):
         for language, text in blocks(ROOT / "docs" / name):
-            text = text.replace(MODEL, model)
+            text = text.replace(MODEL, "openai/stand-in").replace(SMALL_MODEL, "openai/stand-in")
             if named := re.match(r"# (\S+\.(py|toml))\n", text):
                 Path(named[1]).write_text(text)
             for program, *arguments in commands(text) if language == "sh" else []:
-                if unless in arguments or (only and only not in arguments):
+                if set(unless) & set(arguments) or (only and not {only, "demo"} & set(arguments)):
                     continue
                 if program == "egoqa":
                     egoqa(*arguments)

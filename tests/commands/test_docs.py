@@ -5,29 +5,44 @@ from pathlib import Path
 
 import pytest
 
+from egoqa import api
 from egoqa.cli import cli
-from kit.docs import MODEL, ROOT, blocks, commands
+from kit.docs import ROOT, blocks, commands
 from kit.reference import reference
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+TRUSTED = ["describe:Describe", "notes_method:Notes", "kitchen_task:Kitchen"]
+MANUAL = [page for page in sorted(ROOT.glob("docs/*.md")) if page.name != "commands.md"]
+PAGES = [*sorted(ROOT.glob("*.md")), *MANUAL]
 
 
-@pytest.mark.parametrize(("page", "calls"), [("testing.md", 24), ("extending.md", 16 + 12), ("python-api.md", 8)])
-def test_examples_run(follow, server, page, calls):
-    follow(page, unless="runs/mine")  # that run has a model of its own, and a test of its own
-    assert server.calls == calls
+@pytest.mark.parametrize("page", MANUAL, ids=lambda page: page.name)
+def test_a_page_opens_on_a_command_and_its_output(page):
+    assert re.search(r"```sh\n[^`]+```\n\n```text\n", page.read_text().partition("\n## ")[0])
 
 
-def test_the_suites_page_runs(follow):
-    follow("suites.md", model=MODEL, unless="--budget")  # that command would call Google
-    assert Path("frames.toml").exists()
+@pytest.mark.parametrize("page", ["own-data.md", "video.md", "scoring.md", "runs.md", "comparing.md"])
+def test_the_opening_output_is_what_the_command_prints(egoqa, page):
+    (_, script), (_, shown), *_ = blocks(ROOT / "docs" / page)
+    *_, last = (egoqa(*words[1:]) for words in commands(script))
+    printed = [line.rstrip() for line in last.stdout.splitlines()]
+    assert printed and printed == [line for line in shown.splitlines() if line in printed][: len(printed)]
 
 
-def test_the_prompts_example_is_accepted(run):
-    Path("prompts.toml").write_text(
-        next(text for language, text in blocks(ROOT / "docs/prompts.md") if language == "toml")
-    )
-    assert len(run(prompts="prompts.toml", method="rd").header.templates) == 3
+@pytest.mark.parametrize(
+    ("page", "unless", "made"),
+    [("runs.md", [], "paper.zip"), ("cache.md", [], "shared.jsonl"), ("methods.md", [], "tuned.toml"),
+     ("suites.md", ["egocross-hosted"], "runs/frames/suite.json"), ("extending.md", ["runs/mine"], "describe.zip")],
+)  # fmt: skip
+def test_a_page_runs(follow, server, page, unless, made):
+    server.logprobs = lambda body: {"A": -0.5, "Yes": -1.0}
+    follow(page, unless)
+    assert Path(made).exists()
+    assert all(api.replay(run.parent, trust=TRUSTED).ok for run in Path("runs").glob("*/run.json"))
+
+
+def test_the_python_page_runs(follow, server):
+    follow("python-api.md")
+    assert server.calls == 2 * 32
 
 
 def test_the_command_reference_is_current():

@@ -6,6 +6,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 MODEL = "hf/Qwen/Qwen3-VL-4B-Instruct"
+SMALL_MODEL = "hf/HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
 
 
 def blocks(page):

@@ -1,4 +1,4 @@
-"""The shipped suites of the further methods, and the examples of their page."""
+"""The shipped suites of the further methods."""
 
 import pytest
 
@@ -21,10 +21,3 @@ def test_a_suite_runs_and_each_row_replays(name, server, embedded, tmp_path):
     assert len(compared["runs"]) == len(read_suite(name).rows)
     assert all(api.replay(run["folder"]).ok for run in compared["runs"])
     assert any(run["evidence"] for run in compared["runs"]) == (name == "qaego4d-methods")
-
-
-def test_the_page_runs(follow, server, embedded, tmp_path):
-    server.logprobs = lambda body: {"A": -0.5, "Yes": -1.0}
-    write_qaego4d(tmp_path / "data/qaego4d", clips=1)
-    follow("more-methods.md", unless="suite")
-    assert api.read_run("runs/routed").complete

@@ -140,7 +140,7 @@ def test_view_refuses_a_bad_target_and_reports_an_incomplete_run(egoqa, data, tm
 
 
 def test_the_commands_of_the_manual_page(follow):
-    follow("page.md")
+    follow("comparing.md")
     counts = [
         len(content(Path(f"{name}.html").read_text())[0]["questions"]) for name in ("report", "scores", "replies")
     ]

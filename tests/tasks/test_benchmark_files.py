@@ -295,17 +295,9 @@ def test_a_suite_names_a_file_from_its_own_folder(mixed, server, egoqa):
 
 
 def test_the_manual_is_followed_as_it_is_written(follow, server):
-    for name in ("colour", "place"):
-        rows = [{"qid": f"{name}{n}", "building": "b", "tour": n, "question": f"{name}?"} for n in range(len(name) - 3)]
-        write_jsonl(f"questions/{name}.jsonl", [row | {"reference": {"text": "red door"}} for row in rows])
-    Path("b").mkdir()
-    for number in range(3):
-        write_video(Path(f"b/{number}.mp4"), number + 2)
-    server.reply = lambda body: (
-        "red" if "Your mark" not in (text := json.dumps(body)) else f"Your mark: {5 if 'colour' in text else 2}"
-    )
+    server.reply = lambda body: "It is yellow."
     follow("benchmark-files.md")
-    assert api.summarize(api.read_run("runs/tours"))["measures"]["openai/stand-in score"]["mean"] == 0.625
-    [own] = Path("runs").glob("tours-task*")
-    assert api.summarize(api.read_run(own))["accuracy"] == 0.5
+    exact, credit = (api.read_run(f"runs/{name}") for name in ("recall", "credit"))
+    assert exact.accuracy == 0 < credit.accuracy < 1
+    assert exact.calls.keys() == credit.calls.keys()
     assert len(blocks(ROOT / "docs/benchmark-files.md")[0][1].splitlines()) < 30

@@ -11,11 +11,9 @@ from PIL import Image
 
 from egoqa import api
 from egoqa.tasks.table.layout import TableLayout
-from kit.docs import MODEL, ROOT, blocks, commands
+from kit.docs import MODEL, ROOT, SMALL_MODEL, blocks, commands
 from kit.tables import write_european_csv
 from kit.videos import real_clip, write_video
-
-SMALL_MODEL = "hf/HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
 
 
 def examples(kind):
@@ -32,9 +30,8 @@ def test_own_clips_reach_a_reflective_dialogue(follow, server):
         Path(f"kitchen/{split}.csv").write_text("\n".join([header, *rows]))
     write_video(Path("new.mp4"), 9)
     follow("own-data.md")
-    # `ask` finds the type and answers. The Kitchen class makes the same requests as `table`, so it costs no call.
+    # `ask` finds the type and answers.
     assert (server.calls, len(os.listdir("runs/rd/dialogues"))) == (4 + 40 + 4 + 2, 4)
-    assert api.read_run("runs/own").calls.keys() == api.read_run("runs/rd").calls.keys()
 
 
 def test_the_layout_file_is_accepted():
@@ -57,7 +54,7 @@ def test_a_european_spreadsheet_and_real_clips_with_a_real_model(egoqa):
     ]
     for split, rows in (("support", support), ("test", test)):
         write_european_csv(f"kitchen/{split}.csv", [header, *rows])
-    for _, *arguments in commands(examples("sh")[0].replace(MODEL, SMALL_MODEL)):
+    for _, *arguments in commands(examples("sh")[1].replace(MODEL, SMALL_MODEL)):
         small = ["--max-frames", 2, "--max-tokens", 32] if SMALL_MODEL in arguments else []
         print((result := egoqa(*arguments, *small)).output)
     assert result.stdout.strip() in ("A: cooking", "B: walking")

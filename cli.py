@@ -39,6 +39,10 @@ _ENVIRONMENT = {
 
 
 class _Main(click.Group):
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):  # click would cut a long summary off, where this wraps it
+            formatter.write_dl([(name, self.commands[name].get_short_help_str(200)) for name in self.commands])
+
     def invoke(self, context: click.Context) -> Any:
         try:
             return super().invoke(context)
@@ -61,7 +65,10 @@ class _Main(click.Group):
 )
 @click.version_option(package_name="egoqa")
 def cli() -> None:
-    """Cached, replayable benchmarks for egocentric video question answering."""
+    """Cached, replayable benchmarks for egocentric video question answering.
+
+    Start with `egoqa demo`. `egoqa COMMAND -h` shows a command's common options, and --help shows all of them.
+    """
 
 
 def main() -> None:

@@ -1,12 +1,34 @@
 """Failures that the user can act on. The command line prints them without a traceback."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib.util import find_spec
 
+_CASES_SHOWN = 3
+# What two cases of one mistake differ in: the file, the row or question, quoted values, numbers and file names.
+_PARTICULARS = (
+    r"^.*?: |\b(row|line|question|id) [^:]*: | \(question .*\)$|(?<!\w)('.*?('(?!\w)|$)|\".*?\")"
+    r"|(?<!\S)\S*?(\d|/|\w\.\w)\S*"
+)
+
 
 class EgoqaError(Exception):
     """The message names the cause and, where there is one, the file and the fix."""
+
+
+def by_kind(problems: Sequence[str], more: str, shown: int = 20) -> list[str]:
+    """Lines with the first few cases of each kind of problem, and its count. `more` says how to see the rest."""
+    kinds: dict[str, list[str]] = {}
+    for problem in problems:
+        kinds.setdefault(re.sub(_PARTICULARS, "", problem), []).append(problem)
+    lines, groups = [], list(kinds.values())
+    for cases in groups[:shown]:
+        rest = f"... and {len(cases) - _CASES_SHOWN:,} more like these, {len(cases):,} in all{more}"
+        lines += cases if len(cases) <= _CASES_SHOWN + 1 else [*cases[:_CASES_SHOWN], rest]
+    if others := sum(map(len, groups[shown:])):
+        lines.append(f"... and {others:,} more{more}")
+    return lines
 
 
 class InputError(EgoqaError):
@@ -16,13 +38,11 @@ class InputError(EgoqaError):
         self,
         problems: Sequence[str],
         shown: int = 20,
-        more: str = "; `egoqa data check` lists them all",
+        more: str = "; `egoqa data check --all` lists them",
         advice: str = "",
     ) -> None:
         self.problems = list(problems)
-        lines = self.problems[:shown]
-        if len(self.problems) > shown:
-            lines.append(f"... and {len(self.problems) - shown} more{more}")
+        lines = by_kind(self.problems, more, shown)
         listing = lines[0] if len(lines) == 1 else "\n  ".join([f"{len(self.problems)} problems:", *lines])
         super().__init__(f"{listing}\n{advice}".strip())
 

@@ -7,13 +7,14 @@ import click
 from egoqa.commands import options
 
 
-@click.command(cls=options.Command)
+@click.command(cls=options.Command, task="table")
 @click.argument("clip", type=click.Path())
 @click.argument("question")
-@click.option("--option", "choices", multiple=True, metavar="TEXT", help="An option. Without any, the answer is open.")
-@options.settings("model", "dialogues")
-@click.option("--domain", metavar="NAME", help="The question's domain, if the run has several.")
-@click.option("--type", metavar="NAME", help="The question's type.  [default: found from its wording, or by the model]")
+@click.option("--option", "choices", multiple=True, metavar="TEXT", help="A choice, if it has any. May be repeated.")
+@options.settings("model")
+@click.option("--dialogues", type=click.Path(), metavar="RUN", help="First show the model this rd run's dialogue.")
+@click.option("--domain", metavar="NAME", help="With --dialogues: the question's domain, if the run has several.")
+@click.option("--type", metavar="NAME", help="With --dialogues: its type.  [default: told from the question]")
 @options.settings("data", "support_data", "cache", "prompts")
 @options.settings("timestamps", "max_frames", "fps", "max_pixels", "resolution")
 @options.settings("max_tokens", "temperature", "thinking", "base_url", "api_key_env", "revision", "adapter", "dtype")
@@ -23,7 +24,13 @@ from egoqa.commands import options
 def ask(clip: str, question: str, choices: tuple[str, ...], as_json: bool, **settings: Any) -> None:
     """Ask one question about a video, an image or a folder of frames.
 
-    With --dialogues RUN, it is asked behind that run's dialogue for its type, by default with the run's model.
+    With --dialogues RUN, the model first sees the dialogue that a run of --method rd built for this type of question.
+    That run's model and settings then replace the defaults.
+
+    \b
+    Examples:
+      egoqa ask a.mp4 "What is on the table?" --model gemini/gemini-3.8-flash
+      egoqa ask a.mp4 "Which hand?" --option left --option right --dialogues RUN
     """
     from egoqa import api
     from egoqa.commands.terminal import Terminal, print_result, print_text, tell

@@ -20,7 +20,12 @@ def cache() -> None:
 @options.settings("cache", "prices")
 @options.output
 def info(cache: str | None, prices: str | None, style: str, as_json: bool) -> None:
-    """Show each model's calls, size, dates and cost."""
+    """Show each model's calls, size, dates and cost.
+
+    \b
+    Example:
+      egoqa cache info
+    """
     from egoqa.api.caches import cache_info
     from egoqa.commands.terminal import Terminal, print_result
     from egoqa.harness.report.holdings import holdings_table
@@ -41,9 +46,13 @@ def info(cache: str | None, prices: str | None, style: str, as_json: bool) -> No
 @options.settings("cache", "prices")
 @options.output
 def prune(frames: bool, dry_run: bool, yes: bool, style: str, as_json: bool, **given: Any) -> None:
-    """Remove the calls that meet all the conditions given, or the decoded frames.
+    """Remove chosen calls, or the decoded video frames.
 
-    Before it removes calls, it shows what would go and what that cost, and then asks.
+    It finds the calls that meet all the conditions given, shows what they cost, and asks before it removes them.
+
+    \b
+    Example:
+      egoqa cache prune --model openai/gpt-6-luna --older-than 30
     """
     from egoqa.api.caches import cache_prune
     from egoqa.commands.terminal import Terminal, print_result, tell
@@ -82,7 +91,12 @@ def prune(frames: bool, dry_run: bool, yes: bool, style: str, as_json: bool, **g
 @cache.command(cls=options.Command)
 @options.settings("cache")
 def verify(cache: str | None) -> None:
-    """Check the database and every entry's checksum."""
+    """Check the database and every entry's checksum.
+
+    \b
+    Example:
+      egoqa cache verify
+    """
     from egoqa.api.caches import cache_verify
     from egoqa.cache.database import REPAIR_HINT
     from egoqa.commands.terminal import Terminal
@@ -96,7 +110,12 @@ def verify(cache: str | None) -> None:
 @cache.command(cls=options.Command)
 @options.settings("cache")
 def repair(cache: str | None) -> None:
-    """Rebuild a damaged cache from its intact entries."""
+    """Rebuild a damaged cache from its intact entries.
+
+    \b
+    Example:
+      egoqa cache repair
+    """
     from egoqa.api.caches import cache_repair
     from egoqa.commands.terminal import Terminal, tell
 
@@ -111,7 +130,12 @@ def repair(cache: str | None) -> None:
 @click.argument("out", metavar="FILE", type=click.Path())
 @options.settings("cache")
 def export(out: str, cache: str | None) -> None:
-    """Write every call to a sorted JSON Lines file."""
+    """Write every call to a sorted JSON Lines file.
+
+    \b
+    Example:
+      egoqa cache export calls.jsonl
+    """
     from egoqa.api.caches import cache_export
     from egoqa.commands.terminal import Terminal, tell
 
@@ -127,6 +151,10 @@ def import_(sources: tuple[str, ...], cache: str | None) -> None:
 
     A folder of runs, such as a suite's, stands for every run under it. A reply that is already stored is never
     replaced.
+
+    \b
+    Example:
+      egoqa cache import calls.jsonl runs
     """
     from egoqa.api.caches import cache_import
     from egoqa.commands.terminal import Terminal, tell

@@ -6,13 +6,19 @@ from typing import Any
 import click
 
 from egoqa.commands import options
+from egoqa.errors import by_kind
 from egoqa.harness.core.plural import counted
 
 
 @click.command()
 @options.output
 def tasks(style: str, as_json: bool) -> None:
-    """List the tasks and methods."""
+    """List the tasks and methods.
+
+    \b
+    Example:
+      egoqa tasks --json
+    """
     from egoqa import api
     from egoqa.commands.terminal import print_result
     from egoqa.harness.methods import METHODS
@@ -42,7 +48,12 @@ def data() -> None:
 @click.option("--data", "folder", type=click.Path(), metavar="DIR", help="Where it goes.  [default: your data folder]")
 @click.option("--yes", "-y", is_flag=True, help="Agree to a large download.")
 def download(task: str, folder: str | None, yes: bool) -> None:
-    """Download all of a dataset. A run without --data fetches only what it needs."""
+    """Download all of a dataset. A run without --data fetches only what it needs.
+
+    \b
+    Example:
+      egoqa data download egocross --data data/egocross
+    """
     from egoqa import api
     from egoqa.commands.terminal import Terminal, tell
 
@@ -52,11 +63,18 @@ def download(task: str, folder: str | None, yes: bool) -> None:
 
 @data.command(cls=options.Command)
 @click.argument("task")
-@click.option("--data", "folder", type=click.Path(), metavar="DIR", help="[default: data/TASK, else your data folder]")
-@options.settings("support_data", "split")
+@click.option("--data", "folder", type=click.Path(), metavar="DIR", help="[default: data/TASK, else the download]")
+@options.settings("support_data")
+@click.option("--split", help="The split to check.  [default: all of them]")
+@click.option("--all", "every", is_flag=True, help="List every problem, and not only the first few of each kind.")
 @options.output
-def check(task: str, folder: str | None, style: str, as_json: bool, **settings: Any) -> None:
-    """List everything that is missing or unreadable."""
+def check(task: str, folder: str | None, every: bool, style: str, as_json: bool, **settings: Any) -> None:
+    """Find faulty rows, and clips or frames that cannot be read.
+
+    \b
+    Example:
+      egoqa data check table --data my-clips
+    """
     from egoqa import api
     from egoqa.commands.terminal import Terminal, print_result, tell
     from egoqa.harness.report.formats import plain
@@ -68,7 +86,7 @@ def check(task: str, folder: str | None, style: str, as_json: bool, **settings: 
     summary = {"problems": result.problems, "lengths": result.lengths}
     print_result(summary, result.tables, style, as_json)
     if result.problems:
-        for problem in [] if as_json else result.problems:
+        for problem in [] if as_json else result.problems if every else by_kind(result.problems, "; --all lists them"):
             click.echo(plain(problem), err=style != "text")
         tell(result.advice)
         raise api.EgoqaError(counted(len(result.problems), "problem"))
@@ -76,10 +94,17 @@ def check(task: str, folder: str | None, style: str, as_json: bool, **settings: 
 
 @data.command(cls=options.Command)
 @click.argument("task")
-@options.settings("data", required=("data",))
+@click.option("--data", required=True, type=click.Path(), metavar="DIR", help="The dataset as it was released.")
 @click.option("--out", required=True, type=click.Path(), metavar="DIR", help="Where to write the cleaned files.")
 def clean(task: str, data: str, out: str) -> None:
-    """Write QaEgo4Dv2, with a list of every change."""
+    """Write a corrected copy of a dataset, and a list of the changes.
+
+    Only QaEgo4D has one, which is known as QaEgo4Dv2.
+
+    \b
+    Example:
+      egoqa data clean qaego4d --data data/qaego4d --out data/qaego4d-v2
+    """
     from egoqa import api
     from egoqa.commands.terminal import print_result
 

@@ -20,12 +20,18 @@ _CACHING = {
 
 @click.command("models", cls=options.Command)
 @click.argument("name", metavar="[PROVIDER/NAME]", required=False)
-@click.option("--check", is_flag=True, help="Ask it a small question about two images, which costs about a cent.")
-@click.option("--same-weights", is_flag=True, help="Say that its server has the same weights as before.")
+@click.option("--check", is_flag=True, help="Ask the model one question about two images, for about a cent.")
+@click.option("--same-weights", is_flag=True, help="Keep using its cached replies, though its server seems changed.")
 @options.settings("base_url", "api_key_env", "prices", "cache")
 @options.output
 def models(name: str | None, check: bool, same_weights: bool, style: str, as_json: bool, **settings: Any) -> None:
-    """Show hosted models' keys, limits, prices and retirements, or try one."""
+    """Show hosted models' keys, prices and limits, or try one.
+
+    \b
+    Examples:
+      egoqa models
+      egoqa models gemini/gemini-3.8-flash --check
+    """
     from egoqa import api
     from egoqa.commands.terminal import Terminal, print_result, tell
 

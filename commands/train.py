@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from egoqa.commands import options
+from egoqa.harness.core.options import flag
 from egoqa.harness.train.recipe import SETTINGS, Recipe
 
 _OWN_HELP = ("model", "out", "split")
@@ -17,16 +18,32 @@ _OWN_HELP = ("model", "out", "split")
 @click.option("--split", metavar="TEXT", help="support, train or val; never test.  [default: the task's support set]")
 @options.settings(*SETTINGS, without=_OWN_HELP)
 @options.settings(of=Recipe)
-@click.option("--dry-run", is_flag=True, help="Make the checks that need no weights, and print the recipe as JSON.")
-def train(task: str, dry_run: bool, **settings: Any) -> None:
-    """Fine-tune a local model on a task's support set, or resume."""
+@click.option("--dry-run", is_flag=True, help="Only check the data and settings, and show the training's plan.")
+@options.output
+def train(task: str, dry_run: bool, style: str, as_json: bool, **settings: Any) -> None:
+    """Fine-tune a local model on a task's labelled examples, or resume.
+
+    \b
+    Example:
+      egoqa train egocross --model hf/Qwen/Qwen3-VL-4B-Instruct --out adapter
+    """
     from egoqa import api
     from egoqa.commands.terminal import Terminal, print_result, tell
+    from egoqa.harness.report.table import Table
     from egoqa.harness.train import processes
 
     if dry_run:
-        print_result(api.check_training(task, watcher=Terminal(), **settings), [], as_json=True)
+        plan = api.check_training(task, watcher=Terminal(), **settings)
+        state = {"new": "is new", "unfinished": "has a training to resume", "finished": "already holds this training"}
+        chosen = {flag(name): value for name, value in (plan["recipe"] | plan["settings"]).items()}
+        facts = {"Model": plan["base_model"], "Questions": f"{plan['questions']:,}", "Steps": f"{plan['steps']:,}"}
+        rows = [[name, words] for name, value in (facts | chosen).items() if (words := options.in_words(value))]
+        notes = [*plan["remarks"], f"The folder {settings['out']} {state[plan['state']]}. Nothing was trained."]
+        table = Table(f"Training plan for {plan['task']}", ["Setting", "Value"], [[*row] for row in rows], notes)
+        print_result(plan, [table], style, as_json)
         return
+    if as_json or style != "text":
+        raise click.UsageError("--json and --format need --dry-run")
     folder = api.train(task, watcher=Terminal(), **settings)
     if processes.rank() == 0:
         tell(f"Evaluate it with `egoqa run {task} --model {settings['model']} --adapter {folder} ...`")

@@ -5,18 +5,22 @@ import click
 from egoqa.commands import options
 
 
-@click.command()
+@click.command(cls=options.Command)
 @click.argument("folders", metavar="RUN...", nargs=-1, required=True, type=click.Path())
-@click.option("--out", type=click.Path(), default="routes.toml", show_default=True, metavar="FILE", help="The file.")
-@click.option("--measure", metavar="NAME", help="What to choose by.  [default: as for compare]")
+@click.option("--out", type=click.Path(), default="routes.toml", show_default=True, metavar="FILE", help="To write.")
+@click.option("--measure", metavar="NAME", help="The score to choose by.  [default: as for `egoqa compare`]")
 @options.trust
 @options.output
 def tune(
     folders: tuple[str, ...], out: str, measure: str | None, trust: tuple[str, ...], style: str, as_json: bool
 ) -> None:
-    """Choose a method for each question type.
+    """Choose the best method for each question type.
 
     Reads runs that were made with --split support, and writes a routes file for --method route.
+
+    \b
+    Example:
+      egoqa tune runs/support-zero-shot runs/support-rd --out routes.toml
     """
     from egoqa.api.tuning import tune
     from egoqa.commands.terminal import print_result, tell

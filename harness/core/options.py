@@ -42,7 +42,9 @@ class Option:
     many: bool = False
     metavar: str | None = None
     short: str | None = None
-    heading: str = "Other options"  # in `egoqa run --help`
+    heading: str = "Other options"  # in a long help. `-h` has only the "Common options"
+    usual: str = ""  # the default in words, where `default` does not say it
+    by_task: bool = False  # some shipped task has a default of its own
     needs: Need = Need.NOTHING
     # In the run. One that is not must not change any prompt. A function picks the part of a value that is recorded.
     recorded: bool | Callable[[Any], Any] = True

@@ -27,64 +27,62 @@ class Settings(Options):
 
     task: str = option(str, "The benchmark.", "")
     model: str = _common(
-        str, "The model, as in hf/Qwen/Qwen3-VL-4B-Instruct or openai/gpt-6-luna, or your own as module:function.", "",
+        str, "Such as hf/Qwen/Qwen3-VL-4B-Instruct or openai/gpt-6-luna, or your own as module:function.", "",
         metavar="PROVIDER/NAME", of_model=True,
     )  # fmt: skip
-    data: str | None = _common(str, "The dataset's folder or questions file.  [default: fetched]", **_PATH)
-    support_data: str | None = _examples(str, "The support set, if it is kept elsewhere.", needs=Need.NOTHING, **_PATH)
-    out: str | None = _common(str, "The run folder.  [default: a name under runs/]", metavar="RUN", recorded=False)
-    cache: str | None = _cache(str, "The cache.  [default: $EGOQA_CACHE, else your user cache folder]", **_PATH)
+    data: str | None = _common(str, "The dataset's folder or questions file, if egoqa is not to download it.", **_PATH)
+    support_data: str | None = _examples(str, "The labelled examples, if not in --data.", needs=Need.NOTHING, **_PATH)
+    out: str | None = _common(str, "The run's folder.", usual="a name under runs/", metavar="RUN", recorded=False)
+    cache: str | None = _cache(str, "The cache's folder.", usual="$EGOQA_CACHE, else your user cache folder", **_PATH)
 
-    split: str | None = _common(str, "The split to answer.  [default: test]")
+    split: str | None = _common(str, "The split to use.", by_task=True)
     domain: tuple[str, ...] = _common(str, "Only this domain.", many=True)
     type: tuple[str, ...] = _common(str, "Only this question type.", many=True)
-    limit: int | None = _common(int, "Only the first N of the chosen questions.")
-    clean: bool = _scoring(bool, "Use the task's cleaned questions, if it has a cleaned form.", False)
+    limit: int | None = _common(int, "Only the first N questions.")
+    clean: bool = _scoring(bool, "Use the task's corrected questions, such as QaEgo4Dv2.", False)
 
     method: str = _common(
-        str, "zero-shot, icl, rd, verify, pairwise, locate, similar, route, or your own as module:object.", "zero-shot",
-        metavar="NAME",
+        str, "zero-shot, icl (solved examples), rd (Reflective Dialogue), verify, pairwise, locate, similar, route, "
+        "or your own as module:object.", "zero-shot", metavar="NAME",
     )  # fmt: skip
-    method_option: tuple[str, ...] = _common(
-        str, "Set one of the method's own options.", many=True, metavar="NAME=VALUE", short="-M"
+    method_option: tuple[str, ...] = _common(str, "A method's own option.", many=True, metavar="NAME=VALUE", short="-M")
+    protocol: str = _common(
+        str, "Use egoqa's prompts and settings, or follow the task's paper.", "default", choices=("default", "paper")
     )
-    protocol: str = _prompts(
-        str, "Use egoqa's own prompts and limits, or those that the task's paper used.", "default",
-        choices=("default", "paper"),
-    )  # fmt: skip
-    prompts: str | None = _prompts(str, "A TOML or JSON file of templates to replace.", metavar="FILE", recorded=False)
+    prompts: str | None = _prompts(str, "Your own prompt templates, as TOML or JSON.", metavar="FILE", recorded=False)
     classify: str = _examples(
         str, "How to find a question's type. auto: use the dataset's label, then keyword rules, then ask the model. "
         "untyped: use the label, then ask the model. model: always ask the model.", "auto",
         choices=("auto", "untyped", "model"), needs=Need.NOTHING,
     )  # fmt: skip
-    support_size: int | None = _examples(int, "At most N support examples per group, drawn by seed.")
+    support_size: int | None = _examples(int, "Most examples per domain and question type.", usual="all", by_task=True)
     shuffle_support: bool = _examples(
-        bool, "Put each group's support examples in an order drawn by seed.", False,
+        bool, "Show the examples in a random order, which follows --seed.", False,
         needs=Need.EXAMPLES | Need.OWN_DIALOGUES,
     )  # fmt: skip
     dialogues: str | None = _examples(
-        str, "Use this run's dialogues instead of building them.", metavar="RUN", recorded=False, needs=Need.DIALOGUES
+        str, "Reuse the dialogues of this --method rd run.", metavar="RUN", recorded=False, needs=Need.DIALOGUES
     )
     _of_rd = Include("egoqa.harness.methods.reflective", "DialogueOptions")
     icl_timestamps: str | None = _examples(
-        str, "Whether solved examples get timestamps as questions do.  [default: yes]", choices=("yes", "no")
+        str, "Whether solved examples get timestamps as questions do.", usual="yes", choices=("yes", "no")
     )
     follow_up_tokens: int | None = _prompts(
-        int, "If a reply gives no answer, ask the model for one letter, with this output limit; 0 does not ask.",
-        least=0, needs=Need.CHOICES,
+        int, "If a reply names no option, ask the model again for one letter, in at most N tokens; 0 does not ask.",
+        usual="0", least=0, needs=Need.CHOICES,
     )  # fmt: skip
     answer_by: str = _prompts(
         str, "Take the answer from the reply's text, or from the letters' probabilities.", "text",
         choices=("text", "logprobs"), needs=Need.CHOICES,
     )  # fmt: skip
     shuffles: int | None = _prompts(
-        int, "Score N seeded option orders.  [default: the task's]", least=0, most=100, needs=Need.CHOICES
-    )
+        int, "Ask each question N times with its options shuffled, and average; 0 keeps the dataset's order.",
+        usual="0", by_task=True, least=0, most=100, needs=Need.CHOICES,
+    )  # fmt: skip
     vote: int | None = _prompts(
-        int, "Take the majority over N rotations of the options.", least=2, most=limits.OPTIONS, needs=Need.CHOICES
+        int, "Ask N times, rotating the options; the majority wins.", least=2, most=limits.OPTIONS, needs=Need.CHOICES
     )
-    judge: tuple[str, ...] = _scoring(
+    judge: tuple[str, ...] = _common(
         str, "A model that grades open answers; add @URL for its server.", many=True, metavar="PROVIDER/NAME",
         recorded=False, needs=Need.OPEN_ANSWERS,
     )  # fmt: skip
@@ -104,15 +102,17 @@ class Settings(Options):
     )
 
     timestamps: str = _frames(
-        str, "Which questions show each frame's time.", "temporal", choices=("temporal", "all", "none")
-    )
+        str, "Which questions get each frame's time in their prompt. temporal: the types that ask about time.",
+        "temporal", by_task=True, choices=("temporal", "all", "none"),
+    )  # fmt: skip
     video: str = _frames(
         str, "Show the whole video, only the interval with the answer (oracle), all but that, or nothing.", "full",
         choices=("full", "oracle", "without-oracle", "none"),
     )  # fmt: skip
-    max_frames: int | None = _frames(
-        int, "Frames per question.  [default: all; 32 of a video]", most=limits.FRAMES_PER_QUESTION
-    )
+    max_frames: int | None = _common(
+        int, "Frames per question. Video-LLaVA's default is 8.", usual="all images, or 32 of a video", by_task=True,
+        most=limits.FRAMES_PER_QUESTION,
+    )  # fmt: skip
     fps: float | None = _frames(
         float, "Take X frames a second, up to --max-frames.", least=0.001, most=1000, needs=Need.FRAMES
     )
@@ -121,49 +121,51 @@ class Settings(Options):
         "it names.", "even", choices=("even", "question", "time"), needs=Need.FRAMES,
     )  # fmt: skip
     frames_model: str | None = _frames(
-        str, "The embedding model of --frames-by question.  [default: embed/google/siglip-base-patch16-224]",
+        str, "The embedding model of --frames-by question.", usual="embed/google/siglip-base-patch16-224",
         metavar="PROVIDER/NAME", needs=Need.FRAMES_BY_QUESTION,
     )  # fmt: skip
     support_frames: int | None = _examples(
-        int, "Frames per support example; 0 keeps all.  [default: all if local, 5 if hosted]", least=0,
+        int, "Frames per example; 0 keeps all.", usual="the model's: all if local, 5 if hosted", least=0,
         most=limits.FRAMES_PER_QUESTION,
     )  # fmt: skip
     max_pixels: int | None = _frames(
-        int, "Most pixels per frame; 0 for no cap.  [default: 128000 if local; else 112896 for a video]", least=0
-    )
+        int, "Most pixels per frame; 0 for no cap. A video with a --resolution has no cap by default.", least=0,
+        usual="the model's: 128000 if local; if hosted, 112896 for a video and no cap for images",
+    )  # fmt: skip
     pixel_grid: int | None = _frames(int, "Round an image's sides to multiples of N pixels; 0 does not.", least=0)
     min_pixels: int | None = _frames(int, "With --pixel-grid, scale smaller images up to this many pixels.")
     resolution: int | None = _frames(
-        int, "Stretch a video's frames to N pixels square; 0 keeps their shape.  [default: 0; 336 for QaEgo4D]",
-        least=0, most=4096,
+        int, "Stretch a video's frames to N pixels square; 0 keeps their shape. Video-LLaVA's default is 224.",
+        usual="0", by_task=True, least=0, most=4096,
     )  # fmt: skip
     video_input: str | None = _frames(
         str, "Give a local model a video as images, or through its own video input.", choices=("images", "native"),
-        needs=Need.PROVIDER, of_model=True,
+        usual="the model's", needs=Need.PROVIDER, of_model=True,
     )  # fmt: skip
 
-    seed: int = _prompts(int, "Seed for the model, option orders and support samples.", 0, least=0, most=2**31 - 1)
-    max_tokens: int | None = _prompts(int, "Output limit, thinking included.  [default: the model's]", of_model=True)
+    seed: int = _prompts(int, "Seed for the model and for every random choice.", 0, least=0, most=2**31 - 1)
+    max_tokens: int | None = _prompts(int, "Most tokens in a reply, with thinking.", usual="the model's", of_model=True)
     temperature: float | None = _prompts(
-        float, "Sampling temperature.  [default: the model's]", least=0, most=2, needs=Need.TEMPERATURE, of_model=True
+        float, "Sampling temperature.", usual="the model's", least=0, most=2, needs=Need.TEMPERATURE, of_model=True
     )
     thinking: str | None = _prompts(
-        str, "Thinking level.", choices=("none", "minimal", "low", "medium", "high"), needs=Need.PROVIDER, of_model=True
-    )
+        str, "How much the model reasons before it answers. `egoqa models NAME` shows a hosted model's defaults.",
+        usual="the model's", choices=("none", "minimal", "low", "medium", "high"), needs=Need.PROVIDER, of_model=True,
+    )  # fmt: skip
     media_resolution: str | None = _hosted(
         str, "How much detail a hosted model takes from each frame.", choices=("low", "medium", "high"),
         needs=Need.PROVIDER, of_model=True, recorded=True,
     )  # fmt: skip
 
     base_url: str | None = _hosted(
-        str, "The server of a hosted model.", metavar="URL", needs=Need.PROVIDER, personal=True
+        str, "The address of your own server, or of a proxy.", metavar="URL", needs=Need.PROVIDER, personal=True
     )
     api_key_env: tuple[str, ...] = _hosted(
         str, "The environment variable with the key of --base-url. For another model's server, write MODEL=VARIABLE.",
         many=True, metavar="VARIABLE", personal=True,
     )  # fmt: skip
     revision: str | None = _cache(
-        str, "A hub revision, or your name for the weights of a server or a function.", of_model=True
+        str, "A Hugging Face revision; for a server or a function, your own label for its weights.", of_model=True
     )
     adapter: str | None = option(
         str, "A LoRA adapter for a local model.", heading="Local models", needs=Need.PROVIDER, of_model=True, **_PATH
@@ -176,10 +178,10 @@ class Settings(Options):
         float, "Stop before new calls cost more than this.", least=0, metavar="USD", recorded=False, personal=True
     )
     yes: bool = _common(
-        bool, "Agree to a large download, and to spend over $5 or an unknown amount.", False, short="-y",
+        bool, "Do not ask before a large download, or a cost that is over $5 or unknown.", False, short="-y",
         recorded=False, personal=True,
     )  # fmt: skip
-    prices: str | None = _hosted(str, "A TOML or JSON file of prices to override.", metavar="FILE", personal=True)
+    prices: str | None = _hosted(str, "Your own prices for models, as TOML or JSON.", metavar="FILE", personal=True)
 
     if not TYPE_CHECKING:  # so that egoqa's own code reads an included option through the class that declares it
 

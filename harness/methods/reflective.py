@@ -26,19 +26,19 @@ _building = partial(_showing, needs=Need.DIALOGUES | Need.OWN_DIALOGUES)
 class DialogueOptions(Options):
     dialogue_tokens: int | None = _showing(int, "Cut each dialogue to about N tokens.")
     dialogue_keep: str = _showing(
-        str, "What a cut dialogue keeps: whole exchanges (mistakes first), or only their text.", "exchanges",
-        choices=("exchanges", "reflections"),
+        str, "What a cut dialogue keeps: whole exchanges (mistakes first), or only their text, without frames.",
+        "exchanges", choices=("exchanges", "reflections"),
     )  # fmt: skip
     dialogue_answer_tokens: int | None = _building(
-        int, "Output limit of an answer while a dialogue is built.  [default: --max-tokens]"
+        int, "Most tokens in an answer while a dialogue is built.", usual="as --max-tokens"
     )
-    reflection_tokens: int | None = _building(int, "Output limit of a reflection.  [default: --max-tokens]")
+    reflection_tokens: int | None = _building(int, "Most tokens in a reflection.", usual="as --max-tokens")
     dialogue_temperature: float | None = _building(
-        float, "Temperature while a dialogue is built.  [default: --temperature]", least=0, most=2,
+        float, "Temperature while a dialogue is built.", usual="as --temperature", least=0, most=2,
         needs=Need.DIALOGUES | Need.OWN_DIALOGUES | Need.TEMPERATURE,
     )  # fmt: skip
     dialogue_frames: int | None = _building(
-        int, "Frames per example while a dialogue is built; 0 keeps all.  [default: --support-frames]", least=0,
+        int, "Frames per example while a dialogue is built; 0 keeps all.", usual="as --support-frames", least=0,
         most=limits.FRAMES_PER_QUESTION,
     )  # fmt: skip
 

@@ -1,6 +1,7 @@
 """How to train. Like `Settings`, one table serves the command line, suite files and the Python API."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from egoqa.errors import EgoqaError
@@ -17,43 +18,45 @@ SETTINGS = (
 
 STRATEGIES = ("sft", "contrastive", "curriculum", "multi-task")
 
-_TASKS = "  [default: the task's]"
-# For a task whose own recipe leaves these open.
-_USUAL = {"tune": "lora", "epochs": 3, "learning_rate": 1e-4, "warmup_steps": 0, "effective_batch": 1}
 _ONLY_WITH = {
     ("tune", "lora"): ("rank", "alpha", "dropout"),
     ("strategy", "contrastive"): ("negatives", "clip_frames", "contrastive_weight", "contrastive_temperature"),
     ("strategy", "multi-task"): ("partner",),
 }
+_common = partial(option, heading="Common options")
+_more = partial(option, heading="Training")
 
 
 class Recipe(Options):
-    strategy: str = option(str, "What is learnt, and in which order.", "sft", choices=STRATEGIES)
-    tune: str = option(str, "Train an adapter, or the weights themselves." + _TASKS, choices=("lora", "full"))
-    layers: str = option(str, "Train everywhere, or only the language model.", "all", choices=("all", "language"))
-    rank: int = option(int, "LoRA's rank.", 64, most=4096)
-    alpha: int = option(int, "LoRA's alpha.", 128)
-    dropout: float = option(float, "LoRA's dropout.", 0.05, least=0, most=0.9)
+    strategy: str = _common(
+        str, "Learn the answers (sft); also tell the answer's clip from others (contrastive); take easy questions "
+        "first (curriculum); or learn open and multiple-choice forms together (multi-task).", "sft", choices=STRATEGIES,
+    )  # fmt: skip
+    tune: str = _common(str, "Train an adapter, or the weights.", "lora", by_task=True, choices=("lora", "full"))
+    layers: str = _more(str, "Train all, or only the language model.", "all", by_task=True, choices=("all", "language"))
+    rank: int = _more(int, "LoRA's rank.", 64, most=4096)
+    alpha: int = _more(int, "LoRA's alpha.", 128)
+    dropout: float = _more(float, "LoRA's dropout.", 0.05, least=0, most=0.9)
 
-    epochs: int = option(int, "Passes over the questions." + _TASKS, most=10_000)
-    effective_batch: int = option(int, "Questions per step, over all processes." + _TASKS)
-    learning_rate: float = option(float, "AdamW's peak rate." + _TASKS, least=1e-12, most=1)
-    schedule: str = option(str, "The rate after the warm-up.", "cosine", choices=("cosine", "linear", "constant"))
-    warmup_steps: int = option(int, "Steps in which the rate rises from 0." + _TASKS, least=0)
-    weight_decay: float = option(float, "AdamW's weight decay.", 0.0, least=0)
-    max_grad_norm: float = option(float, "Clip gradients to this norm; 0 for never.", 1.0, least=0)
+    epochs: int = _common(int, "Passes over the questions.", 3, by_task=True, most=10_000)
+    effective_batch: int = _more(int, "Questions per step, over all processes.", 1, by_task=True)
+    learning_rate: float = _common(float, "AdamW's peak rate.", 1e-4, by_task=True, least=1e-12, most=1)
+    schedule: str = _more(str, "The rate after the warm-up.", "cosine", choices=("cosine", "linear", "constant"))
+    warmup_steps: int = _more(int, "Steps in which the learning rate rises from 0.", 0, by_task=True, least=0)
+    weight_decay: float = _more(float, "AdamW's weight decay.", 0.0, least=0)
+    max_grad_norm: float = _more(float, "Clip gradients to this norm; 0 for never.", 1.0, least=0)
 
-    negatives: int = option(int, "contrastive: negative clips per question.", 4, most=64)
-    clip_frames: int = option(int, "contrastive: most frames per clip.", 8, most=limits.FRAMES_PER_QUESTION)
-    contrastive_weight: float = option(float, "contrastive: its loss's weight beside the answer's.", 0.5, least=1e-6)
-    contrastive_temperature: float = option(float, "contrastive: divides the cosines.", 0.1, least=1e-3)
-    partner: str | None = option(str, "multi-task: the questions' other form." + _TASKS, metavar="TASK")
+    negatives: int = _more(int, "For contrastive: negative clips per question.", 4, most=64)
+    clip_frames: int = _more(int, "For contrastive: most frames per clip.", 8, most=limits.FRAMES_PER_QUESTION)
+    contrastive_weight: float = _more(float, "The contrastive loss's weight; the answer's is 1.", 0.5, least=1e-6)
+    contrastive_temperature: float = _more(float, "The contrastive loss's temperature.", 0.1, least=1e-3)
+    partner: str | None = _more(str, "For multi-task: the task with the other form.", by_task=True, metavar="TASK")
 
-    max_length: int | None = option(int, "Refuse a sample of more tokens.  [default: the context]", recorded=False)
-    gradient_checkpointing: bool = option(bool, "Recompute activations to save memory.", True, recorded=False)
-    fsdp: bool = option(bool, "Shard the model over the GPUs of all processes.", False, recorded=False)
-    save_steps: int | None = option(int, "Also save a checkpoint every N steps.", recorded=False)
-    overwrite: bool = option(bool, "Replace a training that egoqa left in --out.", False, recorded=False)
+    max_length: int | None = _more(int, "Refuse a sample of more tokens.", usual="the model's context", recorded=False)
+    gradient_checkpointing: bool = _more(bool, "Recompute activations to save memory.", True, recorded=False)
+    fsdp: bool = _more(bool, "Shard the model over the GPUs of all processes.", False, recorded=False)
+    save_steps: int | None = _more(int, "Also save a checkpoint every N steps.", recorded=False)
+    overwrite: bool = _more(bool, "Replace a training that egoqa left in --out.", False, recorded=False)
 
     def idle(self) -> dict[str, str]:
         """The fields that have no effect, each with the option that would give it one."""
@@ -73,7 +76,7 @@ def parse_training(values: Mapping[str, Any], defaults: Mapping[str, Any]) -> tu
     if unknown := sorted(given.keys() - known):
         raise EgoqaError(f"unknown training setting {unknown[0]!r}; choose from {', '.join(known)}")
     own = {name: value for name, value in given.items() if name not in SETTINGS}
-    recipe = Recipe.parse({**_USUAL, **defaults, **own})
+    recipe = Recipe.parse({**defaults, **own})
     settings = Settings.parse({name: value for name, value in given.items() if name in SETTINGS})
     return settings.replace(model=model_to_train(settings.model)) if settings.model else settings, recipe
 

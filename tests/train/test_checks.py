@@ -189,5 +189,9 @@ def test_a_dry_run_says_that_it_has_not_found_a_model_that_may_be_on_the_hub(job
 
 def test_a_dry_run_prints_the_recipe(egoqa, job):
     arguments = "--model", job["model"], "--data", job["data"], "--out", "out", "--epochs", 5, "--dry-run"
-    printed = json.loads(egoqa("train", job["task"], *arguments).stdout)
+    printed = json.loads(egoqa("train", job["task"], *arguments, "--json").stdout)
+    assert printed == json.loads(json.dumps(api.check_training(**job | {"out": "out", "epochs": 5})))
     assert (printed["recipe"]["epochs"], printed["state"]) == (5, "new")
+    lines = [" ".join(line.split()) for line in egoqa("train", job["task"], *arguments).stdout.splitlines()]
+    assert {"--epochs 5", f"Steps {printed['steps']}", "The folder out is new. Nothing was trained."} <= {*lines}
+    assert "need --dry-run" in egoqa("train", job["task"], *arguments[:-1], "--json", status=2).stderr

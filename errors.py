@@ -9,7 +9,7 @@ _CASES_SHOWN = 3
 # What two cases of one mistake differ in: the file, the row or question, quoted values, numbers and file names.
 _PARTICULARS = (
     r"^.*?: |\b(row|line|question|id) [^:]*: | \(question .*\)$|(?<!\w)('.*?('(?!\w)|$)|\".*?\")"
-    r"|(?<!\S)\S*?(\d|/|\w\.\w)\S*"
+    r"|\b(id|folder) \w\S*|(?<!\S)\S*?(\d|/|\w\.\w)\S*"
 )
 
 

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import tomllib
 import zipfile
 from pathlib import Path
 
@@ -24,3 +25,8 @@ def test_a_wheel_built_from_the_sdist_holds_everything_and_runs_the_demo(tmp_pat
     code = "from egoqa import demo; demo.replayed(); print(demo.FOLDER)"
     found = subprocess.check_output([sys.executable, "-c", code], env=os.environ | {"PYTHONPATH": "site"}, text=True)
     assert found.strip() == str(tmp_path / "site/egoqa/demo")
+
+
+def test_the_citation_has_the_packages_version():
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert f"\nversion: {version}\n" in (ROOT / "CITATION.cff").read_text()

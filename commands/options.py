@@ -23,6 +23,10 @@ _HEADINGS = (
     "Local models", "The cache",
 )  # fmt: skip
 _FEW = 20  # so many options fit on a screen
+_DEFAULTS_NOTE = (
+    "`egoqa run TASK --help` and `egoqa train TASK --help` show a task's own defaults. "
+    "--protocol paper and a suite's file can replace them."
+)
 
 
 class Flag(click.Option):
@@ -75,12 +79,9 @@ class Command(click.Command):
                 formatter.write_dl(groups[heading], col_max=23)
         if many:
             formatter.write_paragraph()
-            formatter.write_text(
-                f"`{ctx.command_path} --help` lists all {len(flags)} options. "
-                * brief
-                + "--protocol paper and a suite's file can replace the defaults. To see a task's own defaults, "
-                "name it: `egoqa run TASK --help`, or `egoqa train TASK --help`."
-            )
+            if brief:
+                formatter.write_text(f"`{ctx.command_path} --help` lists all {len(flags)} options.")
+            formatter.write_text(_DEFAULTS_NOTE)
 
     def _named_task(self, ctx: click.Context, words: list[str]) -> "Task | None":
         if isinstance(name := self.make_parser(ctx).parse_args([*words])[0].get("task"), str) or (name := self.task):
@@ -138,7 +139,8 @@ def _flag(about: Option, required: bool) -> Flag:
     elif about.default or about.recorded:
         name += f"/{flag(about.name, False)}"
     names = [name, *filter(None, [about.short]), about.name]
-    return Flag(names, heading=about.heading, about=about, multiple=about.many, required=required, **more)
+    more |= {"help": about.help, "multiple": about.many, "required": required}
+    return Flag(names, heading=about.heading, about=about, **more)
 
 
 def _help(about: Option, task: "Task | None") -> str:

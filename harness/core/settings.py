@@ -30,7 +30,7 @@ class Settings(Options):
         str, "Such as hf/Qwen/Qwen3-VL-4B-Instruct or openai/gpt-6-luna, or your own as module:function.", "",
         metavar="PROVIDER/NAME", of_model=True,
     )  # fmt: skip
-    data: str | None = _common(str, "The dataset's folder or questions file, if egoqa is not to download it.", **_PATH)
+    data: str | None = _common(str, "The dataset's folder or questions file. Optional if egoqa can fetch it.", **_PATH)
     support_data: str | None = _examples(str, "The labelled examples, if not in --data.", needs=Need.NOTHING, **_PATH)
     out: str | None = _common(str, "The run's folder.", usual="a name under runs/", metavar="RUN", recorded=False)
     cache: str | None = _cache(str, "The cache's folder.", usual="$EGOQA_CACHE, else your user cache folder", **_PATH)

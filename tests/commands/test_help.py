@@ -117,6 +117,11 @@ def test_a_users_benchmark_file_has_its_defaults_too(helped):
     assert own["--max-tokens"] == "the model's, else 7"
 
 
+def test_shell_completion_describes_each_option():
+    [found] = COMMANDS["run"].shell_complete(click.Context(COMMANDS["run"]), "--max-f")
+    assert (found.value, found.help) == ("--max-frames", Settings.declared()["max_frames"].help)
+
+
 def test_an_unknown_task_gets_the_general_help(helped):
     assert helped("run", "TASK", "--help") == helped("run", "--help")
 

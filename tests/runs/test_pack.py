@@ -47,7 +47,7 @@ def author(monkeypatch, importing, without_metrics):
     Path("debate.py").write_text(DEBATE)
     Path("wording.py").write_text('ASK = "Describe it."\n')
     yield
-    for name in ("debate", "wording", "majority", "lenient", "kitchen_task", "notes_method"):
+    for name in ("debate", "wording", "majority", "lenient", "kitchen_task", "notes_method", "paired", "looking"):
         sys.modules.pop(name, None)
 
 
@@ -203,10 +203,11 @@ def test_a_local_model_and_adapter(run, egoqa, tmp_path):
     assert "hf//folder-1/tiny" in text() and "adapter" in compared(egoqa, "paper.zip")
 
 
-@pytest.mark.parametrize("recording", sorted(folder.name for folder in RECORDINGS.iterdir()))
+@pytest.mark.parametrize("recording", sorted(folder.name for folder in RECORDINGS.glob("format-*")))
 def test_runs_of_every_release(recording, monkeypatch):
     monkeypatch.chdir(shutil.copytree(RECORDINGS / recording, Path(recording).absolute()))
     trust = ["majority:Majority", "lenient:Lenient", "lenient:Twice", "kitchen_task:Kitchen", "notes_method:Notes"]
+    trust += ["paired:Paired", "looking:Look"]
     own = api.replay_all(".", trust=trust)
     api.pack(".", trust=trust)
     packed = api.replay_all("paper.zip", trust=trust)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from copy import copy
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -65,7 +66,7 @@ class Command(click.Command):
         words, many = ctx.meta.get("words", ["--help"]), len(flags) > _FEW
         brief, task = many and "--help" not in words, self._named_task(ctx, words) if many else None
         groups: dict[str, list[tuple[str, str]]] = {heading: [] for heading in _HEADINGS}
-        for param in flags:
+        for param in map(copy, flags):
             heading = param.heading if isinstance(param, Flag) else _COMMON
             if isinstance(param, Flag) and param.about:
                 param.help = _help(param.about, task)

@@ -145,11 +145,12 @@ def _flag(about: Option, required: bool) -> Flag:
 
 
 def _help(about: Option, task: "Task | None") -> str:
-    """With the default that holds for this task. A model's own defaults come before a task's."""
+    """With the default that holds for this task."""
     value = {"split": task.splits[0], **task.defaults, **task.recipe}.get(about.name) if task else None
     default = about.usual or in_words(about.default)
-    if value is not None:
-        default = "the model's, else " * default.startswith("the model's") + in_words(value)
+    if task and value is not None:
+        yields = default.startswith("the model's") and about.name not in task.before_the_models
+        default = "the model's, else " * yields + in_words(value)
     elif about.by_task and not task:
         default = "the task's" + f", else {default}" * bool(default)
     return about.help + " May be repeated." * about.many + f"  [default: {default}]" * bool(default)

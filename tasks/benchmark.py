@@ -182,6 +182,7 @@ def _attributes(content: Json, file: Path, path: Path | None) -> dict[str, Any]:
         "categories": {folded(kind): name for name, kinds in found.categories.items() for kind in kinds},
         "templates": _TEMPLATES.get(found.kind, {}) | templates,
         "defaults": {"max_frames": 8} | defaults,
+        "before_the_models": () if is_shipped else tuple(found.defaults),
         "rules": Rules(found.score, found.judge),
         "how_to_obtain": found.how_to_obtain,
         "origin": found.source if path else None,

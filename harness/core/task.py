@@ -75,6 +75,7 @@ class Task(ABC):
     how_to_obtain: ClassVar[str] = ""
     origin: ClassVar[Origin | None] = None  # where its data is fetched from if --data is not given
     definition: ClassVar[Json | None] = None  # a user's benchmark file, as a run keeps it
+    before_the_models: ClassVar[tuple[str, ...]] = ()  # the `defaults` that such a file sets, which a model's yield to
     paper_rules: ClassVar[Rules | None] = None  # with --protocol paper, the loaded task has these as its `rules`
     rules: Rules = Rules()
 

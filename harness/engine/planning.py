@@ -62,6 +62,8 @@ def plan_answers(task: Task, method: Method, models: ModelsInUse, question: Samp
     settings = resolved(task, provider, given, protocol, idle_settings(task, method, given))
     if settings.clean and given.given.get("clean") is False:
         name_unused({"these files are cleaned already": ["--no-clean"]}, models.watcher)
+    if "temperature" in task.defaults and not provider.takes_temperature:
+        name_unused({f"{given.model} takes none": ["the task's temperature"]}, models.watcher)
     settings, overrides = for_method(method, settings), replaced_templates(protocol, given)
     described = [replace(other.reference, model=name) for other, name in zip(others, names.values(), strict=True)]
     prompts = Prompter(task, settings, overrides, {other.model: other.decoding for other in described})

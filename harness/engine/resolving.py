@@ -81,17 +81,19 @@ def resolved(
 ) -> Settings:
     """The user's settings, then the protocol's but for the `idle` ones, then the model's defaults, then the task's.
 
-    Identify the model first.
+    A user's benchmark file comes before the model's defaults. Identify the model first.
     """
     cap, side = given.given.get("max_pixels"), given.given.get("resolution")
     if side and side < SMALLEST_SIDE:
         raise EgoqaError(f"--resolution must be 0, or {SMALLEST_SIDE} or more, not {side}")
     if cap and side and side**2 > cap:
         raise EgoqaError(f"--resolution {side} needs more than --max-pixels {cap}; leave one out")
-    idle = {*idle, *(() if provider.takes_temperature else Settings.needing(Need.TEMPERATURE))}
+    untaken = () if provider.takes_temperature else Settings.needing(Need.TEMPERATURE)
+    idle = {*idle, *untaken}
     paper = {name: value for name, value in (protocol.settings if protocol else {}).items() if name not in idle}
+    usual = {name: value for name, value in provider.defaults().items() if name not in task.before_the_models}
     settings = with_task_defaults(task, given.with_defaults({"split": task.splits[0]}))
-    settings = settings.with_defaults(provider.defaults() | paper)
+    settings = settings.without(settings.defaulted.intersection(untaken)).with_defaults(usual | paper)
     if "min_pixels" in given.given and not settings.pixel_grid:
         raise EgoqaError("--min-pixels needs --pixel-grid")
     return settings.replace(

@@ -13,7 +13,8 @@ from egoqa.harness.core.chat import Response
 from egoqa.harness.models.base import Context, Provider
 from egoqa.harness.runs.record import Imprint
 
-# Mean differences of log-probabilities. docs/hosted-models.md has the measurements.
+# Mean differences of log-probabilities. For SmolVLM2 on vLLM, a restart gave 0, float32 for bfloat16
+# gave 0.06, and three LoRA steps at a rate of 0.0001 gave 0.12.
 _ROUNDING = 0.01
 _UNDER_LOAD = 0.2  # our own calls are in flight during a run
 _NOTHING_IN_COMMON = 1.0

@@ -61,7 +61,7 @@ _EXAMPLES: Json = {"dialogue_frames": 0, "icl_timestamps": "no"}
 _PROTOCOLS = {
     "local": Protocol(
         _PAPER | {"reply_format": "Settle on one option, and end with `Final Answer: X`, where X is its letter."},
-        # The paper does not give the 16 support frames. We infer them from its token count for ICL.
+        # The paper does not give the 16 support frames. They give its 7.4 M tokens for ICL; all give 9.4 M.
         _QWEN_FRAMES | _EXAMPLES | {
             "support_frames": 16, "temperature": 0.0, "max_tokens": 32, "dialogue_answer_tokens": 256,
             "reflection_tokens": 512, "follow_up_tokens": 10,

@@ -22,6 +22,7 @@ _ANSWER = re.compile(r"\(?([A-Za-z])(?:[.:)].*)?", re.DOTALL)
 
 _USUAL_STEP = 2.0  # seconds between frames
 # Where a file's name holds its number in the source video: the seconds from one number to the next.
+# The dataset card's rates contradict the spans that the questions state. These fit them.
 _SECONDS_PER_NUMBER = {
     "CholecTrack20": 1 / 25,
     "EgoSurgery": 2.0,

@@ -114,7 +114,7 @@ def test_a_users_benchmark_file_has_its_defaults_too(helped):
     Path("mine.toml").write_text('[defaults]\nanswer_by = "logprobs"\nmax_tokens = 7\nshuffle_support = true')
     own = {name: stated(about) for name, about in entries(helped("run", "--limit", 2, "mine.toml", "--help")).items()}
     assert (own["--answer-by"], own["--max-frames"], own["--shuffle-support"]) == ("logprobs", "8", "on")
-    assert own["--max-tokens"] == "the model's, else 7"
+    assert own["--max-tokens"] == "7"
 
 
 def test_shell_completion_describes_each_option():

@@ -301,3 +301,16 @@ def test_the_manual_is_followed_as_it_is_written(follow, server):
     assert exact.accuracy == 0 < credit.accuracy < 1
     assert exact.calls.keys() == credit.calls.keys()
     assert len(blocks(ROOT / "docs/benchmark-files.md")[0][1].splitlines()) < 30
+
+
+def test_a_files_defaults_come_before_the_models(mixed, ask, egoqa):
+    task = define('kind = "mixed"\n[defaults]\nmax_tokens = 7\ntemperature = 0.5\n[paper.defaults]\nmax_tokens = 9')
+    for given, sent in [({}, 7), ({"protocol": "paper"}, 9), ({"max_tokens": 11}, 11)]:
+        run = ask(task, **given)
+        assert {
+            (call.request.decoding.max_tokens, call.request.decoding.temperature) for call in run.calls.values()
+        } == {(sent, 0.5)}
+        assert api.replay(run.folder).ok
+    assert (
+        "Not used: the task's temperature" in egoqa("run", task, "--model", "gemini/gemini-4-neon", "--dry-run").stderr
+    )

@@ -16,7 +16,7 @@ from egoqa.harness.models.base import Job
 
 _BYTES_PER_TOKEN = 4
 _MESSAGE_TOKENS = 4
-_LIGHT_FRAME = 256 << 10  # bytes up to which no frame is compressed further
+_LIGHT_FRAME = 256 << 10  # bytes up to which no frame is compressed further; 141 such fit a request to OpenAI
 _PIXELS_PER_BYTE = 8  # at least, in a larger frame that is compressed
 _JPEG_BYTES_PER_PIXEL = 0.6  # footage at our best quality takes less
 _TILE = 512

@@ -47,6 +47,7 @@ class Terminal(Watcher):
     def __init__(self) -> None:
         self._born = self._began = self._logged = time.monotonic()
         self._title, self._total, self._done = "", 0, 0
+        self._first: tuple[float, int] | None = None  # when this stage's first steps were done, and how many by then
         self._bar: Progress | None = None
 
     def note(self, message: str) -> None:
@@ -54,19 +55,23 @@ class Terminal(Watcher):
 
     def begin(self, title: str, total: int) -> None:
         self.end()
-        self._title, self._total, self._done = title, total, 0
-        self._began = self._logged = time.monotonic()
+        self._title, self._total, self._done, self._first = title, total, 0, None
+        self._began = time.monotonic()
 
     def advance(self, steps: int = 1, title: str | None = None) -> None:
+        if title not in (None, self._title) and not steps:
+            self._first = None  # another model may have to start, and has its own pace
         self._title, self._done = title or self._title, self._done + steps
         now, total = time.monotonic(), max(self._total, self._done)
+        # The pace is measured from the first result, so that it leaves out loading a model or starting its server.
+        self._first = self._first or ((now, self._done) if steps else None)
         if sys.stderr.isatty() and not self._bar and now - self._began > _QUIET_SECONDS:
             self._bar = _progress_bar()
         if self._bar:
             self._bar.update(self._bar.task_ids[0], description=self._title, completed=self._done, total=total)
-        elif now - self._logged > _LOG_SECONDS and self._done:
+        elif now - max(self._logged, self._began) > _LOG_SECONDS and self._first and self._done > self._first[1]:
             self._logged = now
-            left = (now - self._began) / self._done * (total - self._done)
+            left = (now - self._first[0]) / (self._done - self._first[1]) * (total - self._done)
             tell(f"{self._title}: {self._done:,} of {total:,}, ETA {duration(left).text}")
 
     def end(self) -> None:

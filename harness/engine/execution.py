@@ -1,14 +1,23 @@
 """Making a plan's missing calls, and saving the run as it grows."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from egoqa.errors import EgoqaError, Stopped
+from egoqa.harness.core.chat import Phase
 from egoqa.harness.core.plural import counted
+from egoqa.harness.core.watcher import Watcher
 from egoqa.harness.engine.answering import Plan
-from egoqa.harness.engine.dry_run import DryRun, check_requests, clear_for_spending, refuse_offline_misses, stand_ins
+from egoqa.harness.engine.dry_run import (
+    DryRun,
+    check_requests,
+    clear_for_spending,
+    dry_run,
+    refuse_offline_misses,
+    stand_ins,
+)
 from egoqa.harness.engine.models_in_use import ModelsInUse
 from egoqa.harness.engine.provenance import module_digests
 from egoqa.harness.media.inventory import frameless
@@ -16,7 +25,7 @@ from egoqa.harness.models.base import Failure, Job, Result
 from egoqa.harness.models.cached import CachedModel
 from egoqa.harness.models.ledger import Ledger, StandIn, failing
 from egoqa.harness.runs.reading import is_run, read_run
-from egoqa.harness.runs.record import Imprint, ModelRef, Record, Run, Spent
+from egoqa.harness.runs.record import Call, Imprint, ModelRef, Record, Run, Spent
 from egoqa.harness.runs.writing import RunWriter, writing
 
 
@@ -26,6 +35,32 @@ class Interrupted(Stopped):
     def __init__(self, message: str, run: Run) -> None:
         super().__init__(message)
         self.run = run
+
+
+class _Progress:
+    """Counts model calls. A dry run has to guess the replies, so its total is corrected before each round."""
+
+    def __init__(self, watcher: Watcher, dry: DryRun, recount: Callable[[], DryRun]) -> None:
+        self.left = {call.label for call in dry.new_calls}
+        self._watcher, self._recount, self._phase, self._done, self._total = watcher, recount, Phase.ANSWERS, 0, 0
+
+    def expect(self, jobs: list[Job], anew: bool) -> None:
+        """`anew` where other work has used the watcher since the last round."""
+        if anew and self._phase is Phase.CLASSIFICATION:  # only the types tell which dialogues are needed
+            self.left = {call.label for call in self._recount().new_calls if call.phase is not self._phase}
+        self._phase = jobs[0].phase
+        self.left -= {job.label for job in jobs}
+        if not self._phase.is_model_call:
+            self._total = 0
+            self._watcher.begin("Text metrics", len(jobs))
+        elif (total := self._done + len(jobs) + len(self.left)) != self._total or anew:
+            self._total = total
+            self._watcher.begin("Calls", total)
+            self._watcher.advance(self._done)
+
+    def advance(self, steps: int) -> None:
+        self._done += steps * self._phase.is_model_call
+        self._watcher.advance(steps, self._phase.title())
 
 
 @dataclass
@@ -94,6 +129,12 @@ class Execution:
         plan, watcher, prices = self.plan, self.models.watcher, self.dry.prices
         foreseen = {job.label for _, job in self.dry.misses}
         unusable: dict[str, EgoqaError] = {}  # by name, so that a judge that cannot be loaded is tried once
+        progress = _Progress(watcher, self.dry, lambda: dry_run(plan, self.models, self.saved))
+
+        def keep(call: Call) -> None:
+            progress.left.discard(call.label)  # a reply may lead to a call that is cached after all
+            if writer:
+                writer.add_call(call)
 
         def fill(reference: ModelRef, jobs: list[Job]) -> Iterator[list[Result]]:
             if (cause := self._stop or unusable.get(reference.name)) or not (model := self.models.find(reference)):
@@ -107,14 +148,14 @@ class Execution:
             try:
                 if unforeseen := [job for job in jobs if job.label not in foreseen and job.phase.is_model_call]:
                     self._clear_unforeseen(model, unforeseen)
-                    watcher.begin("Calls", len(jobs))
+                progress.expect(jobs, anew=bool(unforeseen))
                 self.models.make_room_for(model)
                 # Held until the end, so that an error further up still stops the back end's workers.
                 batches = stack.enter_context(closing(model.complete(jobs, self.models.spending, prices, watcher.note)))
                 for results in batches:
                     ended.update(job.key for job, _ in results)
                     yield results
-                    watcher.advance(len(results), jobs[0].phase.title())
+                    progress.advance(len(results))
             except EgoqaError as error:
                 # The answers are worth keeping without their grades.
                 if not jobs[0].phase.is_grading:
@@ -131,10 +172,9 @@ class Execution:
             header = replace(plan.header, prices=prices.to_json(), imprints=self._imprints(), finished=False)
             so_far = self.saved or Run(header, plan.samples)
             writer.save(replace(so_far, header=header, samples=plan.samples, support=plan.support))
-        watcher.begin("Calls", len(self.dry.misses))
         with ExitStack() as stack:
             stack.callback(watcher.end)
-            ledger = Ledger(self.models.lookup(self.saved), fill, writer.add_call if writer else lambda call: None)
+            ledger = Ledger(self.models.lookup(self.saved), fill, keep)
             return plan.carry_out(ledger, writer.add_record) if writer else plan.carry_out(ledger)
 
     def _clear_unforeseen(self, model: CachedModel, jobs: list[Job]) -> None:

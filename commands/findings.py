@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from egoqa.commands import options, paper_table
+from egoqa.commands import options, paper_table, screen
 from egoqa.harness.core.plural import counted
 
 sources_option = click.argument(
@@ -38,24 +38,33 @@ measure_option = click.option(
     type=click.Choice(["answered", "unparsed", "truncated", "blocked", "error"]),
     help="List only the replies with this status.",
 )
+@click.option("--details", is_flag=True, help="Print all of the run's tables instead of its replies.")
 @options.output
-def show(folder: str, question: str | None, status: str | None, style: str, as_json: bool) -> None:
+def show(folder: str, question: str | None, status: str | None, details: bool, style: str, as_json: bool) -> None:
     """Print a question's prompt and reply, or list a run's replies.
 
     With an ID: the exact prompt, each step of the method, the reply, and how it was read.
     """
     from egoqa import api
     from egoqa.commands.terminal import print_result, print_text
+    from egoqa.harness.report.run_tables import run_tables
+    from egoqa.harness.report.summary import Summary
     from egoqa.harness.report.transcript import reply_table
 
+    if details and (question is not None or status):
+        raise click.UsageError("--details is about the whole run; leave out the ID and --status")
     if question is not None and (status or as_json or style != "text"):
         raise click.UsageError("--status, --format and --json are for the list of replies; leave out the ID")
     run = api.read_run(folder)
     if question is not None:
         print_text(api.show(run, question))
+    elif details:
+        summary = Summary(run)
+        print_result(summary.to_json(), run_tables(summary), style, as_json)
     else:
         records = [record.to_json() for record in run.records if status in (None, record.status)]
-        print_result({"records": records}, [reply_table(run, status)], style, as_json)
+        table = reply_table(run, status, with_options=status == "unparsed" and style == "text")
+        print_result({"records": records}, [table], style, as_json)
 
 
 @click.command()
@@ -84,7 +93,7 @@ def runs(directory: Path, style: str, as_json: bool) -> None:
 @options.trust
 @options.by
 @paper_table.options
-@options.output
+@screen.output
 def compare(
     sources: tuple[str, ...], by: str | None, seed: int, measure: str | None, style: str, as_json: bool, **given: Any
 ) -> None:
@@ -94,7 +103,7 @@ def compare(
     No run folder is changed.
     """
     from egoqa.api.findings import open_runs
-    from egoqa.commands.terminal import Terminal, print_result
+    from egoqa.commands.terminal import Terminal, print_result, tell_more
     from egoqa.harness.report.compare import paper
     from egoqa.harness.report.compare.comparison import comparison
     from egoqa.harness.report.compare.tables import comparison_tables
@@ -104,7 +113,8 @@ def compare(
     if layout:
         paper_table.show(paper.table_of(compared, layout), [compared], style)
     else:
-        print_result(compared.to_json(), comparison_tables(compared), style, as_json)
+        print_result(compared.to_json(), comparison_tables(compared, style == screen.BRIEF), style, as_json)
+        tell_more(style)
     require_complete(compared.incomplete)
 
 

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from egoqa.commands import options
+from egoqa.commands import options, screen
+from egoqa.commands.screen import BRIEF
 from egoqa.errors import EgoqaError, Stopped
 from egoqa.harness.core.plural import counted
 
@@ -35,7 +36,7 @@ _MISSES_SHOWN = 3
 )  # fmt: skip
 @options.trust
 @options.by
-@options.output
+@screen.output
 def run(
     task: str, dry_run: bool, show: str | None, embed: bool, seeds: int | None, by: str | None, style: str,
     as_json: bool, **settings: Any,
@@ -50,7 +51,7 @@ def run(
     """
     from egoqa import api
     from egoqa.api.running import make_estimate
-    from egoqa.commands.terminal import Terminal, print_result, print_text
+    from egoqa.commands.terminal import Terminal, print_result, print_text, tell_more
     from egoqa.harness.report.run_tables import estimate_tables
 
     terminal = Terminal()
@@ -69,7 +70,8 @@ def run(
     elif dry_run:
         trust = settings.pop("trust")
         estimate = make_estimate(task, settings, embed, trust, terminal)
-        print_result(estimate.to_json(), estimate_tables(estimate), style, as_json)
+        print_result(estimate.to_json(), estimate_tables(estimate, style == BRIEF), style, as_json)
+        tell_more(style)
     else:
         _report(lambda: api.run(task, watcher=terminal, **settings), terminal, by, style, as_json)
 
@@ -86,7 +88,7 @@ def run(
 @options.settings("concurrency", "rpm", "timeout", "batch", "vllm_args", "offline", "budget", "yes", "prices")
 @options.trust
 @options.by
-@options.output
+@screen.output
 def score(source: str, by: str | None, style: str, as_json: bool, **settings: Any) -> None:
     """Score a run's saved replies, or a predictions file.
 
@@ -135,7 +137,7 @@ def pack(sources: tuple[str, ...], out: str, **choices: Any) -> None:
 @click.option("--data", type=click.Path(), metavar="DIR", help="Also check the questions, clips and answers.")
 @options.trust
 @options.by
-@options.output
+@screen.output
 def replay(
     sources: tuple[str, ...], data: str | None, trust: tuple[str, ...], by: str | None, style: str, as_json: bool
 ) -> None:
@@ -161,14 +163,14 @@ def replay(
          r["result"]] for r in found["runs"]
     ])  # fmt: skip
     print_result(found, [table], style, as_json)
-    (tell if as_json or style != "text" else print_text)("\n".join([*found["notes"], found["verdict"]]))
+    (tell if as_json or style not in ("text", BRIEF) else print_text)("\n".join([*found["notes"], found["verdict"]]))
     if not found["ok"]:
         raise click.exceptions.Exit(1)
 
 
 def _replay(folder: str, data: str | None, trust: tuple[str, ...], by: str | None, style: str, as_json: bool) -> None:
     from egoqa import api
-    from egoqa.commands.terminal import Terminal, print_result, tell
+    from egoqa.commands.terminal import Terminal, print_result, tell, tell_more
     from egoqa.harness.report.remarks import reading_remark
     from egoqa.harness.report.run_tables import run_tables
     from egoqa.harness.report.summary import Summary
@@ -182,7 +184,7 @@ def _replay(folder: str, data: str | None, trust: tuple[str, ...], by: str | Non
         today = (Summary(result.today, by) if result.today.as_saved else summary).to_json()
         found: dict[str, Any] = {"misses": result.misses, "differences": result.differences, "changes": result.changes}
         found["today"] = {name: today[name] for name in ("accuracy", "measures")}
-        print_result(summary.to_json() | found, run_tables(summary), style, as_json)
+        print_result(summary.to_json() | found, run_tables(summary, style == BRIEF), style, as_json)
     for fault in faults[:_MISSES_SHOWN]:
         tell(fault)
     if faults:
@@ -194,6 +196,7 @@ def _replay(folder: str, data: str | None, trust: tuple[str, ...], by: str | Non
         tell("\n".join(result.changes[:_MISSES_SHOWN]))
     verdict = "the run is as it was saved" if result.changes else "every record matches"
     tell(f"Replayed {counted(len(result.run.calls), 'call')}; {verdict}{agreement}.")
+    tell_more(style, "show", folder)
     if not result.ok:
         raise api.EgoqaError("the run is incomplete")
 
@@ -252,7 +255,7 @@ def _for_each(folders: list[str], work: Callable[[str], None]) -> None:
 
 def _report(make: Callable[[], "Run"], terminal: "Terminal", by: str | None, style: str, as_json: bool) -> None:
     from egoqa import api
-    from egoqa.commands.terminal import print_result, tell
+    from egoqa.commands.terminal import print_result, tell, tell_more
     from egoqa.harness.engine.execution import Interrupted
     from egoqa.harness.report.run_tables import run_tables
     from egoqa.harness.report.summary import Summary
@@ -264,22 +267,21 @@ def _report(make: Callable[[], "Run"], terminal: "Terminal", by: str | None, sty
         made, stop = error.run, error
     summary = Summary(made, by)
     if as_json or not stop:
-        print_result(summary.to_json(), run_tables(summary), style, as_json)
-    terminal.tell_spent(made.spent.calls, summary.new_usd)
+        print_result(summary.to_json(), run_tables(summary, style == BRIEF), style, as_json)
+    terminal.tell_spent(made.spent.calls, summary.new_usd, style)
     if made.folder:
         tell(f"The run is in {made.folder}")
     if stop:
         raise stop
+    tell_more(style, *(["show", str(made.folder)] if made.folder else []))
     if not made.complete:
         raise api.EgoqaError(f"the result is incomplete{_advice(summary)}")
 
 
 def _advice(summary: "Summary") -> str:
-    from egoqa.harness.scoring.grading import judge_advice
-
     made = summary.run
     if made.failed_stages:
-        return f": {made.failed_stages[0]} {judge_advice(made)}".rstrip()
+        return f": {made.failed_stages[0]}"
     if made.header.damaged:
         return f": {counted(len(made.header.damaged), 'question was', 'questions were')} skipped for damaged files"
     if (reader := made.header.reader) and any(record.error and record.trials for record in made.records):
@@ -289,4 +291,5 @@ def _advice(summary: "Summary") -> str:
             return "; --partial scores a predictions file on the questions that it has rows for"
         return "; `egoqa run` with the same options asks again for failed calls"
     judges = [name for name, verdicts in summary.verdicts.items() if verdicts.status["error"]]
-    return f"; `egoqa score RUN --judge {judges[0]}` asks for the missing verdicts" if judges else ""
+    source = "RUN" if made.folder else "FILE"
+    return f"; `egoqa score {source} --judge {judges[0]}` asks for the missing verdicts" if judges else ""

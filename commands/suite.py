@@ -4,7 +4,8 @@ from typing import Any
 
 import click
 
-from egoqa.commands import options, paper_table
+from egoqa.commands import options, paper_table, screen
+from egoqa.commands.screen import BRIEF
 
 _PER_ROW = (
     "task",
@@ -34,7 +35,7 @@ _PER_ROW = (
 @options.settings(without=_PER_ROW)
 @options.dry_run
 @paper_table.options
-@options.output
+@screen.output
 def suite(name: str | None, dry_run: bool, style: str, as_json: bool, **given: Any) -> None:
     """Run a suite of runs and compare them.
 
@@ -42,7 +43,7 @@ def suite(name: str | None, dry_run: bool, style: str, as_json: bool, **given: A
     row that they suit.
     """
     from egoqa import suites
-    from egoqa.commands.terminal import Terminal, print_result, tell
+    from egoqa.commands.terminal import Terminal, print_result, tell, tell_more
     from egoqa.errors import EgoqaError
     from egoqa.suites import tables
     from egoqa.suites.running import SuiteStopped, carry_out
@@ -50,7 +51,7 @@ def suite(name: str | None, dry_run: bool, style: str, as_json: bool, **given: A
     if name is None:
         print_result(suites.shipped(), [tables.shipped_table()], style, as_json)
         return
-    terminal, layout = Terminal(), paper_table.take_layout(given, style, as_json)
+    terminal, layout = Terminal(once=True), paper_table.take_layout(given, style, as_json)
     given |= {
         "swap": _pairs(given["swap"], "--swap", "write OLD=NEW, each as provider/name"),
         "train_option": _pairs(given["train_option"], "--train-option", "write NAME=VALUE"),
@@ -59,7 +60,8 @@ def suite(name: str | None, dry_run: bool, style: str, as_json: bool, **given: A
     }
     if dry_run:
         estimate = suites.estimate_suite(name, **given)
-        print_result(estimate, tables.estimate_tables(estimate), style, as_json)
+        print_result(estimate, tables.estimate_tables(estimate, style == BRIEF), style, as_json)
+        tell_more(style)
         return
     stop = None
     try:
@@ -73,11 +75,18 @@ def suite(name: str | None, dry_run: bool, style: str, as_json: bool, **given: A
         if layout:
             paper_table.show(tables.suite_paper_table(result, layout), result.comparisons.values(), style)
         else:
-            print_result(result.to_json(), tables.suite_tables(result), style, as_json)
-    terminal.tell_spent(outline["new_calls"], outline["new_usd"])
+            print_result(result.to_json(), tables.suite_tables(result, style == BRIEF), style, as_json)
+    terminal.tell_spent(outline["new_calls"], outline["new_usd"], style)
     tell(f"The runs are in {outline['folder']}")
+    if stop:
+        raise stop
+    tasks = [row.task for row in result.plan.rows]
+    tell_more(style, "compare", outline["folder"], *(["--task", tasks[0]] if len({*tasks}) > 1 else []))
     if not outline["complete"]:
-        raise stop or EgoqaError("the result is incomplete; the same command tries the rest again")
+        # Replies that cannot be used are cached, so asking again would not change them.
+        runs = [entry.run for compared in result.comparisons.values() for entry in compared.runs]
+        hopeless = all(run.failed_stages or run.header.damaged for run in runs if not run.complete)
+        raise EgoqaError("the result is incomplete" + "; the same command tries the rest again" * (not hopeless))
 
 
 def _pairs(texts: tuple[str, ...], option: str, advice: str) -> dict[str, str]:

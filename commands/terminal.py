@@ -1,6 +1,7 @@
 """Results go to stdout; progress and messages go to stderr."""
 
 import json
+import shlex
 import sys
 import time
 from collections.abc import Sequence
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from egoqa.commands.screen import BRIEF
 from egoqa.harness.core.peak_memory import peak_memory
 from egoqa.harness.core.plural import counted
 from egoqa.harness.core.sizes import bytes_text
@@ -35,22 +37,36 @@ def print_text(text: str) -> None:
 def print_result(summary: object, tables: Sequence[Table], style: str = "text", as_json: bool = False) -> None:
     if as_json:
         click.echo(json.dumps(summary, indent=2))
-    elif style == "text":
+    elif style in ("text", BRIEF):
         formats.show(tables)
     else:
         click.echo(formats.render(tables, style).rstrip("\n"))
 
 
+def tell_more(style: str, *command: str) -> None:
+    """The last line of a brief screen. `command` prints the rest without a call; by default, the same one does."""
+    if style == BRIEF:
+        tell(f"More: {shlex.join(['egoqa', *command, '--details'])}" if command else "For more, add --details.")
+
+
 class Terminal(Watcher):
     """A progress bar in a terminal, and a line now and then in a log. Quick work shows neither."""
 
-    def __init__(self) -> None:
+    def __init__(self, once: bool = False) -> None:
+        """`once` is for a command with many runs, each of which would say the same about its model."""
+        self._said: dict[str, float] | None = {} if once else None
         self._born = self._began = self._logged = time.monotonic()
         self._title, self._total, self._done = "", 0, 0
         self._first: tuple[float, int] | None = None  # when this stage's first steps were done, and how many by then
         self._bar: Progress | None = None
 
     def note(self, message: str) -> None:
+        if self._said is not None:
+            # A note that follows itself after a while is a reminder that something is still being waited for.
+            latest, now = next(reversed(self._said), None), time.monotonic()
+            then, self._said[message] = self._said.pop(message, None), now
+            if then is not None and (message != latest or now - then < _LOG_SECONDS):
+                return
         tell(message)
 
     def begin(self, title: str, total: int) -> None:
@@ -89,9 +105,9 @@ class Terminal(Watcher):
     def approve_download(self, size: int) -> bool:
         return sys.stdin.isatty() and click.confirm(f"Download {bytes_text(size)}?", err=True)
 
-    def tell_spent(self, calls: int, usd: float | None) -> None:
+    def tell_spent(self, calls: int, usd: float | None, style: str = "text") -> None:
         cost = f" for {dollars(usd).text}" if calls and usd is not None else ""
-        peak = f", peak memory {memory(size).text}" if (size := peak_memory()) else ""
+        peak = f", peak memory {memory(size).text}" if style != BRIEF and (size := peak_memory()) else ""
         took = duration(time.monotonic() - self._born).text
         tell(f"This command made {counted(calls, 'new call')}{cost} in {took}{peak}.")
 

@@ -9,7 +9,8 @@ from egoqa.harness.core.options import flag
 from egoqa.harness.core.plural import counted
 from egoqa.harness.report.compare.paper import Layout, paper_table, shown
 from egoqa.harness.report.compare.tables import comparison_tables
-from egoqa.harness.report.table import NOTHING, Cell, Cells, Table, count, dollars, span
+from egoqa.harness.report.run_tables import bullets
+from egoqa.harness.report.table import NOTHING, Cell, Cells, Detail, Table, count, dollars, span
 from egoqa.suites.files import Suite, read_suite, shipped
 from egoqa.suites.running import SuiteResult
 
@@ -21,7 +22,7 @@ def shipped_table() -> Table:
     return Table("Suites", ["Name", "Gives", "About"], rows, notes)
 
 
-def estimate_tables(estimate: Json) -> list[Table]:
+def estimate_tables(estimate: Json, brief: bool = False) -> list[Table]:
     several_tasks = len({row["task"] for row in estimate["rows"]}) > 1
     rows: list[Cells] = [
         [_estimated_name(row, several_tasks), *_amounts(row, row["hosted_usd"])] for row in estimate["rows"]
@@ -37,17 +38,23 @@ def estimate_tables(estimate: Json) -> list[Table]:
         notes.append("--successors swaps the successors in, and --swap OLD=NEW any other model.")
     if estimate["missing"]:
         notes.append(estimate["missing"])
-    notes += [*estimate["remarks"], *estimate["assumptions"]]
+    notes += [*estimate["remarks"], *([] if brief else estimate["assumptions"])]
     return [Table(f"Estimate: {estimate['title']}", ["Row", "Calls", "Input", "Output", "Billed"], rows, notes)]
 
 
-def suite_tables(result: SuiteResult) -> list[Table]:
+def suite_tables(result: SuiteResult, brief: bool = False) -> list[Table]:
+    own = [] if brief else _remarks(result)  # a table that is copied needs them, but a screen needs them only once
     tables = [
-        replace(table, title=f"{task}: {table.title}") if len(result.comparisons) > 1 else table
+        replace(table, title=f"{task}: {table.title or 'Remarks'}") if len(result.comparisons) > 1 else table
         for task, compared in result.comparisons.items()
-        for table in comparison_tables(replace(compared, remarks=_remarks(result) + compared.remarks))
+        for table in comparison_tables(replace(compared, remarks=own + compared.remarks), brief)
     ]
-    return [*tables, _published(result)] if result.published else tables
+    if not brief:
+        return [*tables, _published(result)] if result.published else tables
+    tested = {"overall", *(compared.measure.name for compared in result.comparisons.values() if compared.measure)}
+    if main := [one for one in result.published if one.name in tested] or result.published:
+        tables.append(_published(replace(result, published=main)).brief())
+    return [Table.of_text(result.plan.suite.title, bullets(_remarks(result))), *tables]
 
 
 def suite_paper_table(result: SuiteResult, layout: Layout) -> Table:
@@ -112,8 +119,9 @@ def _published(result: SuiteResult) -> Table:
 
 def _published_notes(result: SuiteResult) -> list[str]:
     suite = result.plan.suite
-    notes = [f"The published figures are not egoqa's. {suite.source}".strip(), "n is the number of questions scored."]
-    notes += dict.fromkeys(note for compared in result.comparisons.values() for note in compared.mean_notes)
+    notes = [f"The published figures are not egoqa's. {suite.source}".strip()]
+    notes.append(Detail("n is the number of questions scored."))
+    notes += dict.fromkeys(Detail(note) for compared in result.comparisons.values() for note in compared.mean_notes)
     if originals := dict.fromkeys(model for one in result.published for model in one.published_for):
         notes.append(f"* Published for {' or '.join(originals)}, and measured with another model in its place.")
     noted: defaultdict[str, dict[str, None]] = defaultdict(dict)
@@ -121,7 +129,7 @@ def _published_notes(result: SuiteResult) -> list[str]:
         if one.note:
             noted[one.note][one.row] = None
     notes += [f"{'; '.join(rows)}: {note}" for note, rows in noted.items()]
-    return [*notes, *suite.notes, *_remarks(result)]
+    return [*notes, *suite.notes, *map(Detail, _remarks(result))]
 
 
 def _remarks(result: SuiteResult) -> list[str]:

@@ -5,9 +5,10 @@ import io
 import json
 import math
 import re
-import textwrap
+import shutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from textwrap import fill
 from typing import TextIO
 
 from egoqa.errors import EgoqaError
@@ -77,7 +78,8 @@ def show(tables: Sequence[Table], file: TextIO | None = None) -> None:
 
     def wrapped(text: str) -> str:
         """Between words only, so that a path or a model's name can be copied."""
-        return textwrap.fill(printable(text), room, break_long_words=False, break_on_hyphens=False)
+        hang = "  " * text.startswith("- ")
+        return fill(printable(text), room, subsequent_indent=hang, break_long_words=False, break_on_hyphens=False)
 
     def width(parts: Sequence[str]) -> int:
         return max([1, *map(cell_len, parts)])
@@ -117,7 +119,13 @@ def show(tables: Sequence[Table], file: TextIO | None = None) -> None:
             console.print(grid)
             console.width = room
         for note in table.notes:
-            console.print(Text(wrapped(note), "dim"), soft_wrap=True)
+            console.print(Text(wrapped(note), "dim" if table.columns else ""), soft_wrap=True)
+
+
+def fits(table: Table) -> bool:
+    """Whether the terminal has room for each row on one line."""
+    widths = [max(map(len, column)) for column in zip(table.columns, *table.texts, strict=True)]
+    return sum(widths) + _GAP * (len(widths) - 1) <= shutil.get_terminal_size().columns
 
 
 def _blocks(widths: list[int], room: int, keys: int) -> list[list[int]]:

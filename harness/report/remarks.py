@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from textwrap import shorten
 
+from egoqa.harness.core.chat import Phase
 from egoqa.harness.core.plural import counted
 from egoqa.harness.report.measures import measures, own_measures
 from egoqa.harness.runs.record import Record, Run
@@ -119,13 +120,20 @@ def _unread(run: Run, quotes: bool) -> Iterator[str]:
         yield f"Replies are read by the benchmark's pattern `{pattern}`, and not by egoqa's parser."
     if reader := run.header.reader:
         yield f"Replies that give no clear answer were shown to the reader {reader.model}."
+    header = run.header
+    thinks = header.settings["thinking"] not in (None, "none") or any(
+        call.response.usage.thinking for call in run.calls.values() if call.phase is Phase.ANSWERS
+    )
+    cut_off = "Raise --max-tokens, or lower --thinking." if thinks else "Raise --max-tokens."
     unclear = "Ask for the answer's form more plainly with --prompts."
-    if run.header.settings["answer_by"] == "logprobs":
+    if header.predictions_from:  # no option of ours changes someone else's replies
+        cut_off = unclear = ""
+    if header.settings["answer_by"] == "logprobs":
         unclear = "Use --answer-by text."
-    elif not (run.header.open_ended or run.header.mixed or run.header.reader):
-        unclear = "`egoqa score RUN --reader MODEL` has a model read them."
+    elif not (header.open_ended or header.mixed or reader):
+        unclear = f"`egoqa score {'FILE' if header.predictions_from else 'RUN'} --reader MODEL` has a model read them."
     for status, what, advice in (
-        ("truncated", "were cut off by the output limit", "Raise --max-tokens, or lower --thinking."),
+        ("truncated", "were cut off by the output limit", cut_off),
         ("unparsed", "give no clear answer and count as wrong", unclear),
     ):
         # Where the method decided that there is no answer, there is no reply to read.
@@ -135,7 +143,7 @@ def _unread(run: Run, quotes: bool) -> Iterator[str]:
                 dict.fromkeys(shorten(r.reply or "", _EXAMPLE_CHARACTERS, placeholder=" ...") for r in found[:50])
             )
             examples = ", such as " + " and ".join(f'"{text}"' for text in texts[:2]) if quotes else ""
-            yield f"{len(found):,} of {len(run.records):,} replies {what}{examples}. {advice}"
+            yield f"{len(found):,} of {len(run.records):,} replies {what}{examples}. {advice}".strip()
 
 
 def _calls(run: Run) -> Iterator[str]:

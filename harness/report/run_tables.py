@@ -1,6 +1,7 @@
 """A run's summary, or an estimate, as tables."""
 
-from collections.abc import Mapping, Sequence
+import shlex
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
@@ -19,8 +20,22 @@ from egoqa.harness.report.summary import (
     Scores,
     Summary,
 )
-from egoqa.harness.report.table import Cells, Column, Table, count, dollars, duration, memory, number, percent, span
+from egoqa.harness.report.table import (
+    Cells,
+    Column,
+    Detail,
+    Table,
+    count,
+    count_range,
+    dollars,
+    duration,
+    memory,
+    number,
+    percent,
+    span,
+)
 from egoqa.harness.report.usage import TOKEN_KINDS, Expenses, Totals
+from egoqa.harness.runs.packs import as_named
 from egoqa.harness.runs.record import STATUSES, FramesShown, Header
 
 T = TypeVar("T")
@@ -37,7 +52,10 @@ _COSTS = {
 _SIZES_NAMED = 2
 
 
-def run_tables(summary: Summary) -> list[Table]:
+def run_tables(summary: Summary, brief: bool = False) -> list[Table]:
+    """`brief` is for one screen: what ran, its scores, its cost, and what needs attention."""
+    if brief:
+        return _run_screen(summary)
     settings = _settings_table(summary.run.header, summary.uses_support, summary.remarks)
     tables = [settings, *_unmarked_scores(summary), *_replies(summary)]
     if shares := summary.positions:
@@ -51,17 +69,55 @@ def score_tables(summary: Summary) -> list[Table]:
     return _marked(_unmarked_scores(summary), summary)
 
 
-def estimate_tables(estimate: Estimate) -> list[Table]:
+def estimate_tables(estimate: Estimate, brief: bool = False) -> list[Table]:
     missing = counted(estimate.expenses.calls, "call is", "calls are")
     cached, header = counted(estimate.cached_calls, "is", "are"), estimate.run.header
     notes = [f"Dry run: {'at least ' if estimate.at_least else ''}{missing} not in the cache, and {cached}."]
     if estimate.at_least:
         notes.append("Later calls depend on replies that do not exist yet, so they are not counted.")
+    if brief:
+        spent = estimate.expenses
+        notes += [f"Estimated: {_spent_text(spent)}."] if spent.calls else []
+        attention = bullets([*unknown_prices(spent), *estimate.remarks])
+        return [Table.of_text(_headline(header), [*notes, *attention])]
     return [
         _settings_table(header, header.uses_support, notes + estimate.assumptions + estimate.remarks),
         *_evidence_tables(estimate.evidence),
         *_usage_tables(estimate.expenses, estimated=True, at_least=estimate.at_least),
     ]
+
+
+def alerts(summary: Summary, named: str | None) -> Iterator[str]:
+    """What the full tables would show at a glance, in sentences. `named` is how a command names the run."""
+    status, total = summary.overall.status, summary.overall.n
+    if odd := [name for name in STATUSES if status[name] and name not in ("answered", "error")]:
+        counts = " and ".join(f"{status[name]:,} {name}" for name in odd)
+        listing = f" To list them: `egoqa show {named} --status {odd[0]}`" if named else ""
+        yield f"No answer in {counts} of {counted(total, 'reply', 'replies')}.{listing}"
+    for phase, end in summary.endings.items():
+        lost = {"cut off": end.cut_off, "blocked": end.blocked, "empty": end.empty}
+        if phase != Phase.ANSWERS and not Phase(phase).is_grading and any(lost.values()):
+            counts = " and ".join(f"{number:,} {how}" for how, number in lost.items() if number)
+            yield f"The {phase} phase has {counts} of {counted(end.calls, 'reply', 'replies')}."
+    if read := summary.overall.read_by_model:
+        yield f"A model, and not the parser, read the answer of {counted(read, 'reply', 'replies')}."
+    guesses = {}
+    if base := summary.baselines:
+        guesses = {"chance": base.chance, f"always answering {base.most_common_letter}": base.most_common_accuracy}
+    if blind := summary.blind:
+        guesses[f"the rule '{blind.best}', which sees only the options"] = blind.rules[blind.best].accuracy
+    least = (summary.overall.interval or [summary.overall.accuracy or 0])[0]
+    # The plainest one that is not beaten says the most.
+    if unbeaten := next((name for name, score in guesses.items() if least <= score), None):
+        yield f"The score is not clearly above {unbeaten} ({percent(guesses[unbeaten]).text})."
+
+
+def unknown_prices(spent: Expenses) -> list[str]:
+    return [f"{text}." for text in spent.prices] if spent.usd is None and spent.tokens["input"] is not None else []
+
+
+def bullets(remarks: Iterable[str]) -> list[str]:
+    return [f"- {remark}" for remark in dict.fromkeys(remarks)]
 
 
 def baselines_note(base: GuessingScores, with_letter: bool = True) -> str:
@@ -98,6 +154,44 @@ def evidence_columns(rates: Sequence[EvidenceRate]) -> list[Column]:
 def status_columns(parts: Sequence[Scores], with_readings: bool) -> list[Column]:
     columns: list[Column] = [(status.title(), [count(part.status[status]) for part in parts]) for status in STATUSES]
     return [*columns, ("Read by model", [count(part.read_by_model) for part in parts])] if with_readings else columns
+
+
+def _run_screen(summary: Summary) -> list[Table]:
+    run, spent, scores = summary.run, summary.expenses, [_scores(summary)]
+    notes = [f"{counted(spent.calls, 'call')}: {_spent_text(spent)}."] if spent.calls else []
+    if judged := [table for table in _judges(summary) if "Errors" not in table.columns]:
+        own = (measure for measure in summary.measures.values() if not measure.judge)
+        means = ", ".join(f"{m.label} {m.scale.cell(summary.overall.of(m).mean).text}" for m in own)
+        scores, notes = judged, [f"Without a judge: {means}.", *notes]
+    named = shlex.quote(as_named(run.folder)) if run.folder else None
+    notes += bullets([*summary.remarks, *alerts(summary, named), *unknown_prices(spent)])
+    tables = [Table.of_text(_headline(run.header)), *(table.brief() for table in _marked(scores, summary))]
+    return [*tables, Table.of_text(notes=notes)] if notes else tables
+
+
+def _headline(header: Header) -> str:
+    settings = header.settings
+    task = f"{settings['task']} ({settings['split']})"
+    if header.predictions_from:
+        return f"{task}: the predictions in {header.predictions_from}"
+    frames = f"up to {counted(most, 'frame')}" if (most := settings["max_frames"]) else "all frames"
+    if header.frames:
+        frames = count_range([header.frames["least"], most := header.frames["most"]]) + " frame" + "s" * (most != 1)
+    parts = [settings["model"] + (f" + adapter {header.adapter}" if header.adapter else ""), settings["method"]]
+    parts += [] if settings["video"] == "none" else [frames]
+    parts += [
+        f"--{name} {value}" for name, value in changed_settings(settings).items() if name in ("video", "protocol")
+    ]
+    return f"{task}: {', '.join(parts)}"
+
+
+def _spent_text(spent: Expenses) -> str:
+    sent, cached, *made = (spent.tokens[kind] for kind in TOKEN_KINDS)
+    cost = dollars(spent.usd, known=spent.known_usd).text
+    if sent is None:
+        return f"tokens unknown, cost {cost}"
+    reused = f" ({cached:,} cached)" if cached else ""
+    return f"{sent:,} tokens in{reused}, {sum(filter(None, made)):,} out, cost {cost}"
 
 
 def _settings_table(header: Header, uses_support: bool, remarks: list[str]) -> Table:
@@ -177,8 +271,8 @@ def _scores(summary: Summary) -> Table:
         note = "No accuracy: these questions have no answers. `egoqa score RUN --data DIR` adds them later."
         return Table.by_columns("Questions", columns, [note])
     notes = summary.accuracy.mean_notes(summary.run.records)
-    notes.append(f"Intervals are clustered by source video ({overall.videos} in all).")
-    notes += [dialogue_note(bool(summary.run.header.dialogues_from))] if summary.run.dialogues else []
+    notes.append(Detail(f"Intervals are clustered by source video ({overall.videos} in all)."))
+    notes += [Detail(dialogue_note(bool(summary.run.header.dialogues_from)))] if summary.run.dialogues else []
     scale, header = summary.accuracy.scale, summary.run.header
     accuracy = summary.accuracy.header, [scale.cell(part.accuracy) for part in parts]
     is_plain = not (header.open_ended or scale.gives_credit)
@@ -218,9 +312,12 @@ def _judges(summary: Summary) -> list[Table]:
             f"{status['judged']} judged; {status['unanswered']} without an answer, which score 0; "
             f"{status['unreadable']} unreadable verdicts and {status['error']} missing ones, which are left out."
         )
-        notes = [*judge.headline.mean_notes(summary.run.records), *judge.scale_notes, note]
+        notes = [*judge.headline.mean_notes(summary.run.records), *judge.scale_notes]
+        notes.append(note if status["unreadable"] or status["error"] else Detail(note))
         if summary.run.header.mixed:
-            notes.append("A choice is not shown to the judge: it gets the highest mark if right, and else the lowest.")
+            notes.append(
+                Detail("A choice is not shown to the judge: it gets the highest mark if right, and else the lowest.")
+            )
         tables.append(Table.by_columns(f"Judge {name}", columns, notes))
         if total := sum(errors.values()):
             ranked = sorted(errors.items(), key=lambda item: -item[1])
@@ -239,7 +336,7 @@ def _blind(summary: Summary) -> list[Table]:
         bounds = f" ({span(hard.interval)})" if hard.interval else ""
         where += f", and there this run scores {percent(hard.mean).text}{bounds}"
     notes = [*table.notes, f"{where}."]
-    if summary.run.header.settings["video"] != "none":
+    if summary.run.header.settings["video"] != "none" and not summary.run.header.predictions_from:
         notes.append("For the model's own blind score, run again with --video none, and compare the two runs.")
     return [replace(table, notes=notes)]
 

@@ -133,7 +133,7 @@ class Summary:
             return None
         sizes = {sample.id: len(sample.options) for sample in self.run.samples}
         records = [record for record in self.run.records if record.answer is not None]
-        mean, right = self.accuracy.averaging.mean, [*map(_shown_answer, records)]
+        mean, right = self.accuracy.averaging.mean, [*map(shown_answer, records)]
         always = {letter: mean([letter == one for one in right], records) for letter in sorted({*right})}
         letter = max(always, key=always.__getitem__)
         return GuessingScores(mean([1 / sizes[record.id] for record in records], records), letter, always[letter])
@@ -303,7 +303,7 @@ def evidence_rates(run: Run, by: str = "domain", accuracy: Measure | None = None
     return EvidenceRates(**asdict(rate(known)), all_questions=len(run.samples), by=by, groups=groups)
 
 
-def _shown_answer(record: Record) -> str:
+def shown_answer(record: Record) -> str:
     order = record.trials[0].order if record.trials else None
     return LETTERS[order.index(LETTERS.index(record.answer))] if order and record.answer else record.answer or ""
 

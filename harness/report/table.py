@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from decimal import ROUND_HALF_UP, Decimal
 from typing import Literal, Self
 
@@ -23,6 +23,10 @@ Column = tuple[str, Sequence[str | Cell]]  # a header with its cells
 NOTHING = Cell(None, "-")
 
 
+class Detail(str):
+    """A note that only explains, which the terminal leaves to --details. Every other note is always shown."""
+
+
 @dataclass(frozen=True)
 class Table:
     """A `str` anywhere in it is plain text, and may come from a user, a dataset or a model."""
@@ -38,6 +42,17 @@ class Table:
     def by_columns(cls, title: str, columns: Sequence[Column], notes: Sequence[str] = (), keys: int = 1) -> Self:
         rows = [list(row) for row in zip(*(cells for _, cells in columns), strict=True)]
         return cls(title, [header for header, _ in columns], rows, list(notes), keys=keys)
+
+    @classmethod
+    def of_text(cls, title: str = "", notes: Sequence[str] = ()) -> Self:
+        return cls(title, [], [], list(notes))
+
+    def brief(self, without: Sequence[str] = ()) -> Self:
+        """Without its explanations, and without the columns of these names."""
+        kept = [index for index, name in enumerate(self.columns) if name not in without or index < self.keys]
+        rows = [[row[index] for index in kept] for row in self.rows]
+        notes = [note for note in self.notes if not isinstance(note, Detail)]
+        return replace(self, columns=[self.columns[index] for index in kept], rows=rows, notes=notes)
 
     @property
     def texts(self) -> list[list[str]]:

@@ -16,6 +16,7 @@ from egoqa.harness.models.ledger import StandIn
 from egoqa.harness.prompting.lines import prompt_lines
 from egoqa.harness.prompting.orders import as_shown
 from egoqa.harness.report.measures import ACCURACY, judges_of, measures
+from egoqa.harness.report.summary import shown_answer
 from egoqa.harness.report.table import Cells, Table, percent
 from egoqa.harness.report.usage import TOKEN_KINDS, as_if_alone, prices_of
 from egoqa.harness.runs.record import Record, Run, Trial
@@ -36,7 +37,8 @@ def transcript(run: Run, question: object) -> str:
     return "\n".join(line for record in run.records if record.id == sample.id for line in writer.record(record)).strip()
 
 
-def reply_table(run: Run, status: str | None = None) -> Table:
+def reply_table(run: Run, status: str | None = None, with_options: bool = False) -> Table:
+    """`with_options` is for unparsed replies, which a reader can judge only beside the options that the model saw."""
     records = [record for record in run.records if status in (None, record.status)]
     rows: list[Cells] = [
         [r.id + ("" if r.shuffle is None else f", shuffle {r.shuffle}"), r.status, r.prediction or "", r.answer or "",
@@ -44,7 +46,14 @@ def reply_table(run: Run, status: str | None = None) -> Table:
         for r in records
     ]  # fmt: skip
     note = f"{len(records):,} of {len(run.records):,}. `egoqa show RUN ID` prints one with its prompt."
-    return Table("Replies", ["Question", "Status", "Read as", "Reference", "Reply"], rows, [note])
+    if not with_options or run.header.open_ended:
+        return Table("Replies", ["Question", "Status", "Read as", "Reference", "Reply"], rows, [note])
+    samples = {sample.id: sample for sample in run.samples}
+    for row, record in zip(rows, records, strict=True):
+        shown = as_shown(samples[record.id], record.trials[0].order if record.trials else None)
+        options = "\n".join(f"{letter}: {text}" for letter, text in zip(shown.letters, shown.options, strict=True))
+        row[1:4] = [options, shown_answer(record)]
+    return Table("Unparsed replies", ["Question", "Options", "Reference", "Reply"], rows, [note])
 
 
 def record_rows(run: Run) -> list[Json]:

@@ -1,8 +1,9 @@
 """The one comparison behind `compare`, the page and suites: its rows, their tests, and what a reader must know."""
 
+import re
 import statistics
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -19,6 +20,7 @@ from egoqa.harness.report.compare.questions import on_labelled_questions, on_sha
 from egoqa.harness.report.measures import ACCURACY, SIM, JudgeMeasures, Mean, Measure, group_by, grouped, measures
 from egoqa.harness.report.remarks import remarks
 from egoqa.harness.report.summary import Scores, Summary, given_away
+from egoqa.harness.report.table import count_range
 from egoqa.harness.report.usage import TOKEN_KINDS
 from egoqa.harness.runs.record import Run
 
@@ -90,13 +92,18 @@ class Entry:
         first = seeds[0]
         judges = [j for j in first.run.header.judges if all(j.model in seed.summary.judges for seed in seeds)]
         records = [record for seed in seeds for record in seed.run.records]
-        pooled = replace(first.run, header=replace(first.run.header, judges=judges), records=records)
+        calls = {key: call for seed in seeds for key, call in seed.run.calls.items()}
+        pooled = replace(first.run, header=replace(first.run.header, judges=judges), records=records, calls=calls)
         caveats = Caveats.worst([seed.caveats for seed in seeds])
         return cls(name, Summary(pooled, first.summary.by), caveats, first.all_questions, seeds)
 
     @property
     def run(self) -> Run:
         return self.summary.run
+
+    @property
+    def model(self) -> str:
+        return str(self.run.header.settings["model"])
 
     @property
     def members(self) -> Sequence["Entry"]:
@@ -213,12 +220,21 @@ class Comparison:
         return next(row for row in self.rows if row.name == name)
 
     def run_remarks(self, quotes: bool = True) -> list[str]:
-        """Those about single runs. One that every run has is made once."""
+        """Those about single runs."""
+        return self.each_once(lambda run: run.summary.remarks if quotes else remarks(run.run, quotes=False), self.runs)
+
+    def each_once(self, about: Callable[[Entry], Iterable[str]], entries: Sequence[Entry]) -> list[str]:
+        """Each sentence behind the names of those it is about, unless that is all, or all of a model that it names."""
         holders = defaultdict(list)
-        for entry in self.runs:
-            for remark in dict.fromkeys(entry.summary.remarks if quotes else remarks(entry.run, quotes=False)):
-                holders[remark].append(entry.name)
-        return [text if len(who) == len(self.runs) else f"{', '.join(who)}: {text}" for text, who in holders.items()]
+        for entry in entries:
+            for text in dict.fromkeys(about(entry)):
+                holders[text].append(entry.name)
+
+        def named(text: str, who: list[str]) -> str:
+            of_model = [one.name for one in entries if re.match(rf"{re.escape(one.model)}[ :]", text)]
+            return text if len(who) == len(entries) or who == of_model else f"{_names(who, self.rows)}: {text}"
+
+        return [named(text, who) for text, who in holders.items()]
 
     def to_json(self) -> Json:
         """The object that `compare --json` prints."""
@@ -297,7 +313,7 @@ def comparison(
         baseline=row_of[names[baseline]],
         tester=Tester({row.name: row.run for row in rows}, tested, seed, by),
         beyond_blind=_beyond_blind(rows, tested, seed) if tested else None,
-        remarks=[*_question_remarks(shared, entries), *_judge_remarks(runs), *by_rules, *_seed_remarks(rows)],
+        remarks=[*_question_remarks(shared, entries, rows), *_judge_remarks(runs), *by_rules, *_seed_remarks(rows)],
     )
 
 
@@ -359,10 +375,17 @@ def _beyond_blind(rows: Sequence[Entry], measure: Measure, seed: int) -> BeyondB
     )
 
 
-def _question_remarks(shared: Sequence[Run], entries: Sequence[Entry]) -> Iterator[str]:
+def _names(runs: Sequence[str], rows: Sequence[Entry]) -> str:
+    """A row's name stands for its seeds, where all of them are meant."""
+    whole = {seed.name: row.name for row in rows if all(s.name in runs for s in row.seeds) for seed in row.seeds}
+    return ", ".join(dict.fromkeys(whole.get(name, name) for name in runs))
+
+
+def _question_remarks(shared: Sequence[Run], entries: Sequence[Entry], rows: Sequence[Entry]) -> Iterator[str]:
     in_common, labelled = len(shared[0].samples), entries[0].summary.overall.questions
-    if any(entry.all_questions != in_common for entry in entries):
-        sizes = ", ".join(f"{entry.name} has {entry.all_questions:,}" for entry in entries)
+    if larger := [row for row in entries if row.all_questions != in_common]:
+        who = f"{larger[0].name} has" if len(larger) == 1 else f"{len(larger)} of them have"
+        sizes = f"{who} {count_range([row.all_questions for row in larger])}"
         yield (
             f"Compared on the {in_common:,} questions that all runs share ({sizes}). "
             "Tokens, dollars and time are for whole runs."
@@ -375,7 +398,7 @@ def _question_remarks(shared: Sequence[Run], entries: Sequence[Entry]) -> Iterat
         questions = counted(len(unlike), "question")
         yield f"The runs read different frame or video files for {questions}, first question {unlike[0]}."
     if bare := [entry.name for entry in entries if not entry.summary.measures]:
-        who = "these runs" if len(bare) == len(entries) else ", ".join(bare)
+        who = "these runs" if len(bare) == len(entries) else _names(bare, rows)
         yield f"No accuracy for {who}: the questions have no answers."
 
 

@@ -11,19 +11,24 @@ from egoqa.harness.report.compare import ablation
 from egoqa.harness.report.compare.comparison import Caveats, Comparison, Entry, judges_in
 from egoqa.harness.report.compare.names import DIGESTS
 from egoqa.harness.report.compare.pairs import Pair, PairTest
+from egoqa.harness.report.formats import fits
 from egoqa.harness.report.measures import GOOD_SIM, Measure
 from egoqa.harness.report.run_tables import (
     EVIDENCE_NOTE,
+    alerts,
     baselines_note,
+    bullets,
     dialogue_note,
     evidence_columns,
     status_columns,
+    unknown_prices,
 )
 from egoqa.harness.report.table import (
     NOTHING,
     Cell,
     Cells,
     Column,
+    Detail,
     Table,
     count,
     count_range,
@@ -39,8 +44,11 @@ WINS_NOTE = f"A run wins a question when its Sim is at least {GOOD_SIM} and abov
 _TEST_COLUMNS = ["Gap", "95% interval", "p", "Verdict"]
 
 
-def comparison_tables(compared: Comparison) -> list[Table]:
-    """The first table has the scores, and the remarks that a reader must know."""
+def comparison_tables(compared: Comparison, brief: bool = False) -> list[Table]:
+    """The first table has the scores, and the remarks that a reader must know. With `brief`, those come last."""
+    remarks = [*dialogue_notes(compared), *compared.remarks, *compared.run_remarks()]
+    if brief:
+        return _screen(compared, remarks)
     first, *rest = [
         *score_tables(compared),
         *pair_tables(compared, compared.pairs),
@@ -49,8 +57,41 @@ def comparison_tables(compared: Comparison) -> list[Table]:
         *beyond_blind_tables(compared),
         *per_run_tables(compared),
     ]
-    notes = [*first.notes, *dialogue_notes(compared), *compared.remarks, *compared.run_remarks()]
-    return [replace(first, notes=notes), *rest]
+    return [replace(first, notes=[*first.notes, *remarks]), *rest]
+
+
+def _screen(compared: Comparison, remarks: list[str]) -> list[Table]:
+    """Names that are too long for a table are given once, beside the costs, and the others use their numbers."""
+    rows, spent = compared.rows, [row.amounts() for row in compared.rows]
+    columns: list[Column] = [
+        (header, [_tokens([one.tokens[kind] for kind in kinds]) for one in spent])
+        for header, kinds in (("Tokens in", ["input"]), ("Out", ["output", "thinking"]))
+    ]
+    columns.append(("Dollars", [dollars(one.usd) for one in spent]))
+    costs = _table("Tokens and cost" + ", per seed" * compared.has_folds, rows, columns)
+    scores = [table.brief() for table in score_tables(compared)]
+    pairs = [*pair_tables(compared, compared.pairs), *agreement_tables(compared)]
+    pairs = [table.brief(without=("Differs in", "Fixed", "Broken")) for table in pairs]
+    tables = [*scores, *pairs, costs]
+    if not all(map(fits, [*scores, *pairs])):
+        marks = {row.label: f"#{number}" for number, row in enumerate(rows, 1)}
+        tables = [_keyed(costs, ["Run"], [[f"{mark} {label}"] for label, mark in marks.items()])]
+        tables += [_keyed(table, ["Run"], [[mark] for mark in marks.values()]) for table in scores]
+        tables += [_keyed(t, t.columns[:2], [[marks[label] for label in row[:2]] for row in t.texts]) for t in pairs]
+    remarks += compared.each_once(lambda row: alerts(row.summary, None), rows)
+    remarks += [text for run in compared.runs for text in unknown_prices(run.summary.expenses)]
+    return [*tables, Table.of_text(notes=bullets(remarks))] if remarks else tables
+
+
+def _keyed(table: Table, headers: list[str], keys: list[Cells]) -> Table:
+    """With other cells to tell its rows apart."""
+    old = table.keys if table.keys > 1 else len(headers)
+    rows = [[*key, *row[old:]] for key, row in zip(keys, table.rows, strict=True)]
+    return replace(table, columns=[*headers, *table.columns[old:]], rows=rows, keys=len(headers))
+
+
+def _tokens(counts: Sequence[float | None]) -> Cell:
+    return count(None if None in counts else round(sum(filter(None, counts))))
 
 
 def dialogue_notes(compared: Comparison) -> list[str]:
@@ -81,7 +122,8 @@ def pair_tables(compared: Comparison, pairs: Sequence[Pair]) -> list[Table]:
         for (pair, test), how, shown in zip(tested, apart, cells, strict=True)
     ]
     scope = f"Questions tested: {count_range([test.questions for _, test in tested])}, clustered by source video."
-    notes = [*reasons, scope, *_method_notes(compared, measure, len(tested)), *_fixed_notes(compared, measure)]
+    about = [scope, *_method_notes(compared, measure, len(tested)), *_fixed_notes(compared, measure)]
+    notes = [*reasons, *map(Detail, about)]
     columns = ["Run", "Against", *named, *_TEST_COLUMNS, "Fixed", "Broken"]
     return [Table(f"Paired tests: {measure.label}", columns, rows, notes, keys=2)]
 
@@ -180,7 +222,7 @@ def _by_group(compared: Comparison, measure: Measure, title: str) -> Table:
     if groups:
         # A judge may leave out other questions in each run.
         sizes = {group: [m.questions for m in found if m.questions is not None] for group, found in means.items()}
-        notes.insert(1, f"Questions scored: {', '.join(f'{g} {count_range(n)}' for g, n in sizes.items())}.")
+        notes.insert(1, Detail(f"Questions scored: {', '.join(f'{g} {count_range(n)}' for g, n in sizes.items())}."))
     if base := next((row.summary.baselines for row in rows if row.summary.baselines), None):
         notes.append(baselines_note(base))
     columns += _score_columns(rows, measure, "Overall", with_interval=True)
@@ -196,13 +238,13 @@ def _all_scores(compared: Comparison) -> Table:
             columns += _score_columns(rows, measure, measure.header, with_interval=measure.preference > 0)
     if rows[0].won is not None:
         columns.append(("Wins", [count(len(row.won or ())) for row in rows]))
-        notes.append(WINS_NOTE)
+        notes.append(Detail(WINS_NOTE))
     return ablation_table("Scores", rows, compared.choices, columns, notes)
 
 
 def _judges(compared: Comparison) -> list[Table]:
     rows, tables = compared.rows, []
-    notes = ["Unreadable verdicts and failed calls are left out.", *deviation_notes(compared)]
+    notes = [Detail("Unreadable verdicts and failed calls are left out."), *deviation_notes(compared)]
     for name, judge in judges_in(rows).items():
         verdicts = [row.summary.verdicts.get(name) for row in rows]
         columns = [

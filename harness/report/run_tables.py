@@ -93,12 +93,12 @@ def alerts(summary: Summary, named: str | None) -> Iterator[str]:
     if odd := [name for name in STATUSES if status[name] and name not in ("answered", "error")]:
         counts = " and ".join(f"{status[name]:,} {name}" for name in odd)
         listing = f" To list them: `egoqa show {named} --status {odd[0]}`" if named else ""
-        yield f"No answer in {counts} of {counted(total, 'reply', 'replies')}.{listing}"
+        yield f"Replies without an answer: {counts}, of {total:,}.{listing}"
     for phase, end in summary.endings.items():
         lost = {"cut off": end.cut_off, "blocked": end.blocked, "empty": end.empty}
         if phase != Phase.ANSWERS and not Phase(phase).is_grading and any(lost.values()):
             counts = " and ".join(f"{number:,} {how}" for how, number in lost.items() if number)
-            yield f"The {phase} phase has {counts} of {counted(end.calls, 'reply', 'replies')}."
+            yield f"Replies in the {phase} phase: {counts}, of {end.calls:,}."
     if read := summary.overall.read_by_model:
         yield f"A model, and not the parser, read the answer of {counted(read, 'reply', 'replies')}."
     guesses = {}

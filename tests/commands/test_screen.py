@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -41,7 +42,6 @@ def test_a_run_ends_on_one_screen_that_leads_to_the_rest(cli_run, egoqa, server)
     assert height(result) <= 24 and not any(text in result.output for text in LATER)
     assert result.stdout.startswith("egocross (test): openai/stand-in, rd, 2 frames\n")
     assert "95% interval" in result.stdout and f"{server.calls} calls: " in result.stdout
-    assert "cost unknown" in result.stdout and "price unknown" in result.stdout
     whole = cli_run("--method", "rd", "--details")
     assert all(text in whole.output for text in LATER)
     assert follow_last_line(egoqa, result).stdout == whole.stdout == egoqa("replay", "my run", "--details").stdout
@@ -56,6 +56,11 @@ def test_programs_get_everything_without_details(cli_run, form):
     assert "nparsed" in result.stdout
 
 
+def test_an_unknown_bill_is_pointed_out(egoqa, data):
+    printed = egoqa("run", "egocross", "--data", data, "--model", "openai/new", "--dry-run").stdout
+    assert "cost unknown" in printed and "price unknown" in printed
+
+
 def test_a_dry_run_gives_its_calls_and_cost(egoqa, data):
     arguments = "run", "egocross", "--data", data, "--model", "openai/gpt-4o", "--dry-run"
     result = egoqa(*arguments)
@@ -64,8 +69,9 @@ def test_a_dry_run_gives_its_calls_and_cost(egoqa, data):
 
 
 def test_one_unparsed_reply_is_counted_and_listed_with_its_options(cli_run, egoqa, server):
-    server.reply = lambda body: "Hard to say." if server.calls <= 1 else "Final Answer: A"
-    printed = words(cli_run("--shuffles", 3, "--concurrency", 1).stdout)
+    server.logprobs, replies = None, iter(["Hard to say."])
+    server.reply = lambda body: next(replies, "Final Answer: A")
+    printed = words(cli_run("--shuffles", 1, "--concurrency", 1).stdout)
     assert "1 unparsed" in printed and "`egoqa show 'my run' --status unparsed`" in printed
     listed = egoqa("show", "my run", "--status", "unparsed").stdout
     asked = prompt_text(server.bodies[0])
@@ -103,9 +109,9 @@ def test_a_judged_run_fits_the_screen(cli_run, server, without_metrics):
 
 
 @pytest.mark.parametrize(("thinking", "advised"), [(None, False), ("none", False), ("high", True)])
-def test_only_a_model_that_thinks_is_told_to_think_less(run, server, thinking, advised):
-    server.reply = lambda body: "Well, " * 50
-    cut = run(max_tokens=2, thinking=thinking)
+def test_only_a_model_that_thinks_is_told_to_think_less(thinking, advised):
+    cut = made(questions(2), "AA", thinking=thinking)
+    cut.records[0] = replace(cut.records[0], status="truncated")
     [remark] = [text for text in remarks(cut) if "cut off" in text]
     assert "--max-tokens" in remark and ("--thinking" in remark) == advised
 

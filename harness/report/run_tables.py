@@ -92,8 +92,8 @@ def alerts(summary: Summary, named: str | None) -> Iterator[str]:
     status, total = summary.overall.status, summary.overall.n
     if odd := [name for name in STATUSES if status[name] and name not in ("answered", "error")]:
         counts = " and ".join(f"{status[name]:,} {name}" for name in odd)
-        listing = f" To list them: `egoqa show {named} --status {odd[0]}`" if named else ""
-        yield f"Replies without an answer: {counts}, of {total:,}.{listing}"
+        yield f"Replies without an answer: {counts}, of {total:,}."
+        yield from [f"`egoqa show {named} --status {odd[0]}` lists the {odd[0]} ones."] if named else []
     for phase, end in summary.endings.items():
         lost = {"cut off": end.cut_off, "blocked": end.blocked, "empty": end.empty}
         if phase != Phase.ANSWERS and not Phase(phase).is_grading and any(lost.values()):

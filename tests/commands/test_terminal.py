@@ -47,9 +47,8 @@ def test_a_cached_run_imports_no_sdk_and_decodes_nothing(run, options):
 
 
 def test_piped_output_is_plain_and_fits_80_columns(options, egoqa):
-    printed = egoqa(
-        "run", "egocross", *flags(options | {"model": "openai/gpt-4o-mini"}), "--method", "rd", "--by", "type"
-    ).stdout
+    settings = options | {"model": "openai/gpt-4o-mini", "method": "rd", "by": "type"}
+    printed = egoqa("run", "egocross", *flags(settings), "--details").stdout
     assert "Dollars by phase and by domain" in printed
     assert "\x1b" not in printed and "…" not in printed
     assert max(map(len, printed.splitlines())) <= 80

@@ -32,7 +32,8 @@ def test_changed_references_are_refused_until_asked_for_and_then_always_shown(ru
     assert api.score("run", data=data, update_answers=True).header.replaced_answers["1"] == ["A"]
     for command in (["run", "egocross", *flags(options), "--out", "run"], ["replay", "run"], ["score", "run"]):
         printed = " ".join(egoqa(*command).stdout.split())
-        assert "ANSWERS REPLACED" in printed and printed.count("(6 references replaced)") > 2
+        assert "ANSWERS REPLACED" in printed and "(6 references replaced)" in printed
+        assert egoqa(*command, "--details").stdout.count("(6 references replaced)") > 2
     answers.write_text(original)
     assert run(out="run", update_answers=True).header.replaced_answers == {}
 

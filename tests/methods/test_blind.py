@@ -41,7 +41,7 @@ def test_a_zero_shot_run_has_the_baselines_and_replays_them(leaky, egoqa):
     assert api.summarize(api.run(**leaky, out="run"))["blind"] == found
     shutil.rmtree(leaky["data"])
     assert json.loads(egoqa("replay", "run", "--json").stdout)["blind"] == found
-    assert "Blind baselines" in egoqa("replay", "run").stdout
+    assert "Blind baselines" in egoqa("replay", "run", "--details").stdout
 
 
 def test_a_run_without_a_usable_support_set_is_the_same_run(leaky):

@@ -29,7 +29,7 @@ def test_a_run_saves_its_frames_times_and_replays_them_without_the_video(flashes
     shutil.rmtree(flashes["data"])
     assert json.loads(egoqa("replay", "run", "--json").stdout)["evidence"] == evidence
     assert api.summarize(api.score("run"))["evidence"] == evidence
-    assert "Touched" in egoqa("replay", "run").stdout
+    assert "Touched" in egoqa("replay", "run", "--details").stdout
 
 
 def test_a_cached_run_has_the_times_without_opening_the_video(flashes):

@@ -145,7 +145,7 @@ def command(options):
 
 
 def test_seeds_measure_what_one_dialogue_leaves_out(egoqa, command, server):
-    one = " ".join(egoqa(*command, "--method", "rd").stdout.split())
+    one = " ".join(egoqa(*command, "--method", "rd", "--details").stdout.split())
     assert "`egoqa run --seeds 3` measures that" in one
     before, arguments = server.requests["chat"], (*command, "--method", "rd", "--seeds", "3", "--out", "rd/")
     estimated = json.loads(egoqa(*arguments, "--dry-run", "--json").stdout)["seeds"]

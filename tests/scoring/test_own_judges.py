@@ -106,8 +106,8 @@ def test_a_judge_that_cannot_be_read_is_stopped_after_five_calls(run, options, s
     judge(lambda number: "I would say four points.")
     command = ["run", "quiz", *flags(options), "--judge", "openai/judge", "--out", "run"]
     for _ in range(2):
-        said = " ".join(egoqa(*command, status=1).stderr.split())
-        assert "34 others were not asked for. One reply is 'I would say four points.'; expected a mark from 1" in said
+        said = " ".join(egoqa(*command, status=1).output.split())
+        assert "34 others were not asked for. - One reply is 'I would say four points.'; expected a mark from 1" in said
         assert server.calls == 40 + 5
     saved, replayed = api.read_run("run"), api.replay("run")
     assert (saved.complete, replayed.misses, replayed.differences) == (False, [], [])

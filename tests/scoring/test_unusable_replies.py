@@ -42,7 +42,7 @@ def test_questions_are_not_asked_behind_a_dialogue_that_was_cut_off(options, ser
 def test_a_few_cut_off_turns_are_counted(options, server, egoqa):
     server.fault = lambda number, body: ended("I think", "length") if prompt_text(body).endswith("it.") else None
     printed = " ".join(egoqa("run", "egocross", *flags(options), "--method", "rd").stdout.split())
-    assert "Replies by phase" in printed
+    assert "Replies in the dialogue phase: 4 cut off, of 16." in printed
 
 
 def test_mostly_unreadable_verdicts_make_a_run_incomplete(options, server, egoqa, without_metrics):
@@ -72,7 +72,7 @@ def test_a_reader_reads_only_unclear_replies_and_is_counted(run, server, reading
         ("A", "answered"),
     ]
     assert (server.calls, api.summarize(read)["read_by_model"]) == (10, 1)
-    assert "Read by model" in " ".join(printed.split()) or "read by openai/reader" in " ".join(printed.split())
+    assert "A model, and not the parser, read the answer of 1 reply." in " ".join(printed.split())
     assert not any("<image>" in prompt_text(body) for body in server.bodies[8:])
     assert api.replay("run").ok and api.score("run").records == run(out="run").records == read.records
 

@@ -15,6 +15,7 @@ from kit.servers import OpenAIServer
 def test_reflective_dialogue_end_to_end(standin, shared, tmp_path):
     with OpenAIServer(keep_bodies=False) as server:
         arguments = ["run", "egocross", "--model", "openai/stand-in", "--base-url", server.url, "--method", "rd"]
+        arguments.append("--details")
         cold = call(*arguments, "--data", standin, "--out", "run")
         assert server.calls == 957 + 160
         assert re.search(r"peak memory \d+ MB", cold.stderr)

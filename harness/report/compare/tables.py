@@ -41,6 +41,7 @@ from egoqa.harness.report.table import (
 from egoqa.harness.report.usage import TOKEN_KINDS
 
 WINS_NOTE = f"A run wins a question when its Sim is at least {GOOD_SIM} and above every other run's."
+_SHORT_NAME = len("zero-shot")  # a number in its place would save too little
 _TEST_COLUMNS = ["Gap", "95% interval", "p", "Verdict"]
 
 
@@ -73,7 +74,7 @@ def _screen(compared: Comparison, remarks: list[str]) -> list[Table]:
     pairs = [*pair_tables(compared, compared.pairs), *agreement_tables(compared)]
     pairs = [table.brief(without=("Differs in", "Fixed", "Broken")) for table in pairs]
     tables = [*scores, *pairs, costs]
-    if not all(map(fits, [*scores, *pairs])):
+    if max(len(row.label) for row in rows) > _SHORT_NAME and not all(map(fits, [*scores, *pairs])):
         marks = {row.label: f"#{number}" for number, row in enumerate(rows, 1)}
         tables = [_keyed(costs, ["Run"], [[f"{mark} {label}"] for label, mark in marks.items()])]
         tables += [_keyed(table, ["Run"], [[mark] for mark in marks.values()]) for table in scores]

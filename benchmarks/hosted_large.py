@@ -35,8 +35,10 @@ def main() -> None:
         environment |= {"PYTHONPATH": str(ROOT / ".dev"), "XDG_STATE_HOME": folder}
         process = subprocess.Popen(command, cwd=folder, env=environment, stdout=subprocess.DEVNULL)
         _, status, used = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"the run ended with status {os.waitstatus_to_exitcode(status)}, after {server.calls:,} calls")
     print(
-        f"{given.model} {' '.join(options)}: exit {os.waitstatus_to_exitcode(status)}, {server.calls:,} calls, "
+        f"{given.model} {' '.join(options)}: {server.calls:,} calls, "
         f"{server.received / 1e9:.2f} GB sent, {used.ru_utime + used.ru_stime:.1f} CPU s, "
         f"peak memory {used.ru_maxrss / 1e3:.0f} MB"
     )

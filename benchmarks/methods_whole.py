@@ -1,6 +1,6 @@
 """Each method on a whole EgoCross folder against a loopback server: its estimate, its calls, and its replay.
 
-PYTHONPATH=tests python benchmarks/methods_whole.py DATA FOLDER
+python benchmarks/methods_whole.py DATA FOLDER
 
 The replies and the embeddings are stand-ins, so there is no accuracy to report.
 """
@@ -14,6 +14,8 @@ from pathlib import Path
 from egoqa import api
 from egoqa.harness.models import PROVIDERS
 from egoqa.suites.files import read_suite
+
+sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
 from kit.servers import OpenAIServer
 
 ROUTED = next(row for row in read_suite("egocross-methods").rows if row.name == "route").settings["method_option"]

@@ -16,6 +16,10 @@ def demo(live: bool, out: Path | None, cache: str | None, style: str, as_json: b
     """Replay three methods on a toy dataset.
 
     Needs no GPU, key or network.
+
+    \b
+    Example:
+      egoqa demo --out toy
     """
     import textwrap
 

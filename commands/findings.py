@@ -44,6 +44,12 @@ def show(folder: str, question: str | None, status: str | None, details: bool, s
     """Print a question's prompt and reply, or list a run's replies.
 
     With an ID: the exact prompt, each step of the method, the reply, and how it was read.
+
+    \b
+    Examples:
+      egoqa show runs/rd --details
+      egoqa show runs/rd --status unparsed
+      egoqa show runs/rd 17
     """
     from egoqa import api
     from egoqa.commands.terminal import print_result, print_text
@@ -71,7 +77,12 @@ def show(folder: str, question: str | None, status: str | None, details: bool, s
 @click.argument("directory", metavar="[DIR]", type=click.Path(path_type=Path), default="runs")
 @options.output
 def runs(directory: Path, style: str, as_json: bool) -> None:
-    """List the runs under a folder, by default runs/."""
+    """List the runs under a folder, by default runs/.
+
+    \b
+    Example:
+      egoqa runs
+    """
     from egoqa import api
     from egoqa.commands.terminal import print_result
     from egoqa.harness.core.files import user_path
@@ -101,6 +112,11 @@ def compare(
 
     --data supplies the answers for predictions files and for runs that lack them, and checks those of the other runs.
     No run folder is changed.
+
+    \b
+    Examples:
+      egoqa compare runs/zero-shot runs/rd
+      egoqa compare runs --table --format latex
     """
     from egoqa.api.findings import open_runs
     from egoqa.commands.terminal import Terminal, print_result, tell_more
@@ -138,10 +154,14 @@ def compare(
 @fold_seeds_option
 @options.trust
 def view(sources: tuple[str, ...], **given: Any) -> None:
-    """Write one offline HTML page with scores, questions, replies and dialogues.
+    """Write one offline HTML page with scores, questions and replies.
 
     Frames come from --data, or from where this machine read them for the run. To pass on a page about a gated dataset,
     make it with --no-questions for the scores, or with --no-frames and --no-answers for the runs' answers.
+
+    \b
+    Example:
+      egoqa view runs --out report.html
     """
     from egoqa import api
     from egoqa.commands.terminal import Terminal, tell

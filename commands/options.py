@@ -93,9 +93,6 @@ class Command(click.Command):
         return None
 
 
-GroupedCommand = Command
-
-
 def settings(
     *names: str, of: type[Options] = Settings, without: tuple[str, ...] = (), required: tuple[str, ...] = ()
 ) -> Callable[[F], F]:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _MISSES_SHOWN = 3
 
 
-@click.command(cls=options.GroupedCommand)
+@click.command(cls=options.Command)
 @click.argument("task")
 @options.settings(without=("task", "option_numbers"), required=("model",))
 @options.dry_run
@@ -94,6 +94,11 @@ def score(source: str, by: str | None, style: str, as_json: bool, **settings: An
 
     --data adds answers that were obtained later, and --judge adds judges. A run folder is updated with both.
     A suite's folder stands for each of its runs.
+
+    \b
+    Examples:
+      egoqa score runs/open --judge openai/gpt-6-luna --budget 2
+      egoqa score theirs.csv --task egoschema
     """
     from egoqa import api
     from egoqa.commands.terminal import Terminal
@@ -123,6 +128,10 @@ def pack(sources: tuple[str, ...], out: str, **choices: Any) -> None:
 
     RUNS are run folders, folders of runs or suites' folders. The zip has the runs and your own methods and tasks,
     without your servers' addresses, your paths or your user name.
+
+    \b
+    Example:
+      egoqa pack runs --out paper.zip
     """
     from egoqa import api
     from egoqa.commands.terminal import Terminal, print_text
@@ -145,6 +154,11 @@ def replay(
 
     Needs no frames, cache, weights or key. One run gets its tables. A pack, a folder of runs or several runs get a
     line each, and PACK/NAME is one run of a pack. With --by, each run of a folder gets its tables.
+
+    \b
+    Examples:
+      egoqa replay runs/rd
+      egoqa replay paper.zip
     """
     from egoqa import api
     from egoqa.commands.terminal import Terminal, print_result, print_text, tell
@@ -211,7 +225,12 @@ def _replay(folder: str, data: str | None, trust: tuple[str, ...], by: str | Non
 def submit(
     folder: str, template: str | None, out: str | None, allow_missing: bool, filler: str | None, trust: tuple[str, ...]
 ) -> None:
-    """Write a run's file for its benchmark's leaderboard."""
+    """Write a run's file for its benchmark's leaderboard.
+
+    \b
+    Example:
+      egoqa submit runs/rd --template submission_template.json
+    """
     from egoqa import api
     from egoqa.commands.terminal import Terminal, tell
 

@@ -41,6 +41,11 @@ def suite(name: str | None, dry_run: bool, style: str, as_json: bool, **given: A
 
     Without a name, lists the shipped suites and the papers' tables that they give. Settings given here apply to every
     row that they suit.
+
+    \b
+    Examples:
+      egoqa suite frames.toml --dry-run
+      egoqa suite egocross-open-weight --data data/egocross
     """
     from egoqa import suites
     from egoqa.commands.terminal import Terminal, print_result, tell, tell_more

@@ -66,7 +66,9 @@ def test_h_is_short_and_help_has_every_option(helped, name):
 
 @pytest.mark.parametrize("name", [name for name, command in COMMANDS.items() if not hasattr(command, "commands")])
 def test_the_examples_parse(helped, name):
-    for example in re.findall(rf"^ +egoqa {name}\b(.*)", helped(*name.split(), "-h"), re.MULTILINE):
+    examples = re.findall(rf"^ +egoqa {name}\b(.*)", helped(*name.split(), "-h"), re.MULTILINE)
+    assert examples
+    for example in examples:
         COMMANDS[name].make_context(name, shlex.split(example))
 
 

@@ -305,8 +305,8 @@ def test_the_manual_is_followed_as_it_is_written(follow, server):
 
 def test_a_files_defaults_come_before_the_models(mixed, ask, egoqa):
     task = define('kind = "mixed"\n[defaults]\nmax_tokens = 7\ntemperature = 0.5\n[paper.defaults]\nmax_tokens = 9')
-    for given, sent in [({}, 7), ({"protocol": "paper"}, 9), ({"max_tokens": 11}, 11)]:
-        run = ask(task, **given)
+    for settings, sent in [({}, 7), ({"protocol": "paper"}, 9), ({"max_tokens": 11}, 11)]:
+        run = ask(task, **settings)
         assert {
             (call.request.decoding.max_tokens, call.request.decoding.temperature) for call in run.calls.values()
         } == {(sent, 0.5)}

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib.util import find_spec
 from itertools import accumulate
 
 from egoqa.cache.keys import Json
 from egoqa.errors import EgoqaError
-from egoqa.harness.core.chat import Image, Message, Part, Request, Usage, say
+from egoqa.harness.core.chat import Image, Message, Part, Request, Usage, Video, say
 from egoqa.harness.core.plural import counted
 from egoqa.harness.models.base import Job
 from egoqa.harness.models.hf import devices, identity
@@ -87,7 +88,7 @@ class ExactEstimates(Estimates):
         self._longest = 0  # of the prompts that fit, with its reply
         self._too_long: dict[str, int] = {}
         self._groups: dict[tuple[str, ...], int] = {}  # the prefixes of the final questions
-        self._caps_pixels = False
+        self._loses_detail = False
         self._stub = self._counter.count([_STUB])
 
     def usage(self, job: Job) -> Usage:
@@ -103,7 +104,8 @@ class ExactEstimates(Estimates):
             self._longest = max(self._longest, int(min(context, found.input + (request.decoding.max_tokens or 0))))
         if job.phase.suits_batch_jobs:
             self._groups[request.prefix] = self._prefix_tokens(request.messages[: request.shared])
-        self._caps_pixels |= any(part.max_pixels for part in request.media())
+        if not (self._loses_detail or self._encoder.geometry.unit):
+            self._loses_detail = any(map(_is_scaled_down, request.media()))
         return found
 
     def assumption(self) -> str:
@@ -129,7 +131,7 @@ class ExactEstimates(Estimates):
                 f"model's context of {self._outline.context:,}, and will get the status error: "
                 f"{'; '.join(names[:_NAMED])}{more}. To make them fit, {SHORTER}."
             )
-        if self._caps_pixels and not self._encoder.geometry.unit:
+        if self._loses_detail:
             found.append(
                 "This model brings every frame to a size of its own, so --max-pixels takes detail from a frame "
                 "but saves no tokens; --max-pixels 0 keeps the detail."
@@ -187,3 +189,11 @@ def estimates_for(spec: LocalSpec, architecture: Architecture, known: Json | Non
 def look_up_commit(spec: LocalSpec) -> str | None:
     """The one step of a dry run that asks the hub. The files that follow are a few megabytes."""
     return (identity.hub_identity(spec.name, spec.revision, online=True) or {}).get("commit")
+
+
+def _is_scaled_down(part: Image | Video) -> bool:
+    from egoqa.harness.media.images import image_size
+
+    if isinstance(part, Video):
+        return part.shape not in (None, part.frame_size)
+    return image_size(part) != image_size(replace(part, max_pixels=None))

@@ -62,7 +62,8 @@ def test_a_model_that_ignores_the_pixel_cap_is_said_to(tiny, data):
             "--max-pixels" in api.estimate("egocross", model=f"hf/{tiny(family)}", data=data, **more)["assumptions"][0]
         )
 
-    assert [says("gemma3"), says("gemma3", max_pixels=0), says("qwen3_vl")] == [True, False, False]
+    assert says("gemma3", max_pixels=2000) and not says("qwen3_vl", max_pixels=2000)
+    assert not says("gemma3", max_pixels=0) and not says("gemma3")  # these frames are within the default
 
 
 def test_without_the_model_s_files_the_count_is_rough_and_says_so(data, tiny, monkeypatch):

@@ -38,7 +38,7 @@ class InputError(EgoqaError):
         self,
         problems: Sequence[str],
         shown: int = 20,
-        more: str = "; `egoqa data check --all` lists them",
+        more: str = "; `egoqa data check TASK --data DIR --all` lists them",
         advice: str = "",
     ) -> None:
         self.problems = list(problems)

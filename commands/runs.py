@@ -210,7 +210,7 @@ def _replay(folder: str, data: str | None, trust: tuple[str, ...], by: str | Non
         tell("\n".join(result.changes[:_MISSES_SHOWN]))
     verdict = "the run is as it was saved" if result.changes else "every record matches"
     tell(f"Replayed {counted(len(result.run.calls), 'call')}; {verdict}{agreement}.")
-    tell_more(style, "show", folder)
+    tell_more(style, *([] if by else ["show", folder]))
     if not result.ok:
         raise api.EgoqaError("the run is incomplete")
 
@@ -292,7 +292,7 @@ def _report(make: Callable[[], "Run"], terminal: "Terminal", by: str | None, sty
         tell(f"The run is in {made.folder}")
     if stop:
         raise stop
-    tell_more(style, *(["show", str(made.folder)] if made.folder else []))
+    tell_more(style, *(["show", str(made.folder)] if made.folder and not by else []))
     if not made.complete:
         raise api.EgoqaError(f"the result is incomplete{_advice(summary)}")
 

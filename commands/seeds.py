@@ -51,5 +51,5 @@ def run_seeds(
     finally:
         spent = Spent.by(runs)
         terminal.tell_spent(spent.calls, spent.usd, style)
-    tell_more(style, "compare", *(str(run.folder) for run in runs))
+    tell_more(style, "compare", *(str(run.folder) for run in runs), *(["--by", by] if by else []))
     require_complete(compared.incomplete)

@@ -65,8 +65,7 @@ def suite(name: str | None, dry_run: bool, style: str, as_json: bool, **given: A
     }
     if dry_run:
         estimate = suites.estimate_suite(name, **given)
-        print_result(estimate, tables.estimate_tables(estimate, style == BRIEF), style, as_json)
-        tell_more(style)
+        print_result(estimate, tables.estimate_tables(estimate), style, as_json)
         return
     stop = None
     try:
@@ -85,8 +84,7 @@ def suite(name: str | None, dry_run: bool, style: str, as_json: bool, **given: A
     tell(f"The runs are in {outline['folder']}")
     if stop:
         raise stop
-    tasks = [row.task for row in result.plan.rows]
-    tell_more(style, "compare", outline["folder"], *(["--task", tasks[0]] if len({*tasks}) > 1 else []))
+    tell_more(style)
     if not outline["complete"]:
         # Replies that cannot be used are cached, so asking again would not change them.
         runs = [entry.run for compared in result.comparisons.values() for entry in compared.runs]

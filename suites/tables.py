@@ -22,7 +22,7 @@ def shipped_table() -> Table:
     return Table("Suites", ["Name", "Gives", "About"], rows, notes)
 
 
-def estimate_tables(estimate: Json, brief: bool = False) -> list[Table]:
+def estimate_tables(estimate: Json) -> list[Table]:
     several_tasks = len({row["task"] for row in estimate["rows"]}) > 1
     rows: list[Cells] = [
         [_estimated_name(row, several_tasks), *_amounts(row, row["hosted_usd"])] for row in estimate["rows"]
@@ -38,7 +38,7 @@ def estimate_tables(estimate: Json, brief: bool = False) -> list[Table]:
         notes.append("--successors swaps the successors in, and --swap OLD=NEW any other model.")
     if estimate["missing"]:
         notes.append(estimate["missing"])
-    notes += [*estimate["remarks"], *([] if brief else estimate["assumptions"])]
+    notes += [*estimate["remarks"], *estimate["assumptions"]]
     return [Table(f"Estimate: {estimate['title']}", ["Row", "Calls", "Input", "Output", "Billed"], rows, notes)]
 
 

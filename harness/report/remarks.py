@@ -120,7 +120,7 @@ def _unread(run: Run, quotes: bool) -> Iterator[str]:
         yield f"Replies are read by the benchmark's pattern `{pattern}`, and not by egoqa's parser."
     if reader := run.header.reader:
         yield f"Replies that give no clear answer were shown to the reader {reader.model}."
-    header = run.header
+    header, labelled = run.header, any(record.answer is not None for record in run.records)
     thinks = header.settings["thinking"] not in (None, "none") or any(
         call.response.usage.thinking for call in run.calls.values() if call.phase is Phase.ANSWERS
     )
@@ -134,7 +134,7 @@ def _unread(run: Run, quotes: bool) -> Iterator[str]:
         unclear = f"`egoqa score {'FILE' if header.predictions_from else 'RUN'} --reader MODEL` has a model read them."
     for status, what, advice in (
         ("truncated", "were cut off by the output limit", cut_off),
-        ("unparsed", "give no clear answer and count as wrong", unclear),
+        ("unparsed", "give no clear answer" + " and count as wrong" * labelled, unclear),
     ):
         # Where the method decided that there is no answer, there is no reply to read.
         found = [r for r in run.records if r.status == status and (r.reply is not None or not r.trials)]

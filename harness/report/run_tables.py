@@ -78,7 +78,7 @@ def estimate_tables(estimate: Estimate, brief: bool = False) -> list[Table]:
     if brief:
         spent = estimate.expenses
         notes += [f"Estimated: {_spent_text(spent)}."] if spent.calls else []
-        attention = bullets([*unknown_prices(spent), *estimate.remarks])
+        attention = bullets([*unknown_prices(spent), *estimate.remarks, *estimate.assumptions])
         return [Table.of_text(_headline(header), [*notes, *attention])]
     return [
         _settings_table(header, header.uses_support, notes + estimate.assumptions + estimate.remarks),

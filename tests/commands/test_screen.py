@@ -9,6 +9,7 @@ import pytest
 
 from egoqa.commands.terminal import Terminal
 from egoqa.harness.report.compare.comparison import comparison
+from egoqa.harness.report.compare.tables import comparison_tables
 from egoqa.harness.report.remarks import remarks
 from egoqa.harness.report.run_tables import alerts, run_tables
 from egoqa.harness.report.summary import Summary
@@ -64,8 +65,8 @@ def test_an_unknown_bill_is_pointed_out(egoqa, data):
 def test_a_dry_run_gives_its_calls_and_cost(egoqa, data):
     arguments = "run", "egocross", "--data", data, "--model", "openai/gpt-4o", "--dry-run"
     result = egoqa(*arguments)
-    assert height(result) <= 6 and "8 calls are not in the cache" in result.stdout and "cost $0." in result.stdout
-    assert "Assumes" in egoqa(*arguments, "--details").stdout
+    assert height(result) <= 12 and "8 calls are not in the cache" in result.stdout and "cost $0." in result.stdout
+    assert "Assumes" in result.stdout and "by phase" in egoqa(*arguments, "--details").stdout
 
 
 def test_one_unparsed_reply_is_counted_and_listed_with_its_options(cli_run, egoqa, server):
@@ -131,9 +132,20 @@ def test_a_suite_of_seeds_has_a_line_for_each_row(egoqa, data, server, monkeypat
     lines = result.stdout.splitlines()
     assert max(map(len, lines)) <= 80 and not any(text in result.stdout for text in (*LATER, "seed="))
     assert [line.split()[0] for line in lines if "(2 seeds)" in line] == ["#1", "#2", "#3", "#4"]
-    assert sum(line.startswith("#") for line in lines) == 4 + 4 + 6  # the costs, the scores and the tests
-    assert "Settings that differ" in follow_last_line(egoqa, result).stdout
+    assert sum(line.startswith("#") for line in lines) == 4 + 4 + 3  # the costs, the scores and the tests
+    assert "tests of 3 more pairs" in words(result.stdout)
     assert "Settings that differ" in egoqa("suite", suite, "--details").stdout
+
+
+def test_a_row_that_goes_by_its_number_keeps_its_warning():
+    whole, failed = (made(questions(4), "AAAA", model=f"a/{name * 60}") for name in "bc")
+    failed.records[0] = replace(failed.records[0], status="error", error="HTTP 400", prediction=None, correct=False)
+    _, scores, pairs, _ = comparison_tables(comparison([whole, failed]), brief=True)
+    assert [row[0] for row in scores.texts] == ["#1", "#2 (incomplete)"] and pairs.texts[0][0] == "#2 (incomplete)"
+
+
+def test_the_last_line_does_not_lose_the_grouping(cli_run):
+    assert cli_run("--by", "type").output.endswith("For more, add --details.\n")
 
 
 def test_seeds_lead_to_their_comparison(egoqa, options):
@@ -148,7 +160,7 @@ def test_remarks_do_not_list_every_run():
 
     compared = comparison([of("a/b", 4, "rd"), of("a/b", 6, "icl"), of("a/c", 8, "rd"), of("a/c", 8, "icl")])
     assert compared.run_remarks() == ["a/b is old.", "a/c is old."]
-    assert "share (3 of them have 6 to 8)" in compared.remarks[0]
+    assert f"share ({', '.join(row.name for row in compared.rows[1:])} have 6 to 8)" in compared.remarks[0]
 
 
 def test_a_note_is_said_once_for_all_rows(capsys):

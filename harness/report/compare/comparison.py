@@ -384,7 +384,7 @@ def _names(runs: Sequence[str], rows: Sequence[Entry]) -> str:
 def _question_remarks(shared: Sequence[Run], entries: Sequence[Entry], rows: Sequence[Entry]) -> Iterator[str]:
     in_common, labelled = len(shared[0].samples), entries[0].summary.overall.questions
     if larger := [row for row in entries if row.all_questions != in_common]:
-        who = f"{larger[0].name} has" if len(larger) == 1 else f"{len(larger)} of them have"
+        who = _names([row.name for row in larger], rows) + (" has" if len(larger) == 1 else " have")
         sizes = f"{who} {count_range([row.all_questions for row in larger])}"
         yield (
             f"Compared on the {in_common:,} questions that all runs share ({sizes}). "

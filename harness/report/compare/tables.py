@@ -41,6 +41,7 @@ from egoqa.harness.report.table import (
 from egoqa.harness.report.usage import TOKEN_KINDS
 
 WINS_NOTE = f"A run wins a question when its Sim is at least {GOOD_SIM} and above every other run's."
+_FEW_ROWS = 3  # whose pairs all fit on the screen
 _SHORT_NAME = len("zero-shot")  # a number in its place would save too little
 _TEST_COLUMNS = ["Gap", "95% interval", "p", "Verdict"]
 
@@ -71,12 +72,15 @@ def _screen(compared: Comparison, remarks: list[str]) -> list[Table]:
     columns.append(("Dollars", [dollars(one.usd) for one in spent]))
     costs = _table("Tokens and cost" + ", per seed" * compared.has_folds, rows, columns)
     scores = [table.brief() for table in score_tables(compared)]
-    pairs = [*pair_tables(compared, compared.pairs), *agreement_tables(compared)]
+    tested = [pair for pair in compared.pairs if len(rows) <= _FEW_ROWS or pair.against == compared.baseline]
+    if others := len(compared.pairs) - len(tested):
+        remarks.append(f"--details has the tests of {counted(others, 'more pair')}. p is corrected for those too.")
+    pairs = [*pair_tables(compared, tested), *agreement_tables(compared)]
     pairs = [table.brief(without=("Differs in", "Fixed", "Broken")) for table in pairs]
     tables = [*scores, *pairs, costs]
     if max(len(row.label) for row in rows) > _SHORT_NAME and not all(map(fits, [*scores, *pairs])):
-        marks = {row.label: f"#{number}" for number, row in enumerate(rows, 1)}
-        tables = [_keyed(costs, ["Run"], [[f"{mark} {label}"] for label, mark in marks.items()])]
+        marks = {row.label: row.caveats.marked(f"#{number}", 0) for number, row in enumerate(rows, 1)}
+        tables = [_keyed(costs, ["Run"], [[f"#{number} {label}"] for number, label in enumerate(marks, 1)])]
         tables += [_keyed(table, ["Run"], [[mark] for mark in marks.values()]) for table in scores]
         tables += [_keyed(t, t.columns[:2], [[marks[label] for label in row[:2]] for row in t.texts]) for t in pairs]
     remarks += compared.each_once(lambda row: alerts(row.summary, None), rows)

@@ -84,7 +84,8 @@ def suite(name: str | None, dry_run: bool, style: str, as_json: bool, **given: A
     tell(f"The runs are in {outline['folder']}")
     if stop:
         raise stop
-    tell_more(style)
+    if not layout:
+        tell_more(style)
     if not outline["complete"]:
         # Replies that cannot be used are cached, so asking again would not change them.
         runs = [entry.run for compared in result.comparisons.values() for entry in compared.runs]

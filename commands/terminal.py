@@ -85,7 +85,9 @@ class Terminal(Watcher):
             self._bar = _progress_bar()
         if self._bar:
             self._bar.update(self._bar.task_ids[0], description=self._title, completed=self._done, total=total)
-        elif now - max(self._logged, self._began) > _LOG_SECONDS and self._first and self._done > self._first[1]:
+        elif (
+            now - max(self._logged, self._began) > _LOG_SECONDS and self._first and self._first[1] < self._done < total
+        ):
             self._logged = now
             left = (now - self._first[0]) / (self._done - self._first[1]) * (total - self._done)
             tell(f"{self._title}: {self._done:,} of {total:,}, ETA {duration(left).text}")

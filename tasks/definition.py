@@ -60,7 +60,8 @@ class Definition(TableLayout, Struct, frozen=True):
 
     @property
     def split_names(self) -> tuple[str, ...]:
-        return tuple(self.splits) or ("test", "support")
+        """The first is the default, so the examples come last."""
+        return tuple(sorted(self.splits, key=lambda name: name == self.support_split)) or ("test", "support")
 
 
 def parse_definition(content: Json, file: object) -> Definition:
@@ -69,6 +70,8 @@ def parse_definition(content: Json, file: object) -> Definition:
         raise EgoqaError(f"{file}: unknown key `file`; name the questions with `test`")
     with naming(file):
         found = convert(content | {"file": os.path.basename(str(file))}, Definition)
+    if misplaced := (found.splits.keys() - {"test", "support"}) & {*Definition.__struct_fields__}:
+        raise EgoqaError(f"{file}: `{min(misplaced)}` is not a split; move it above [splits]")
     if unknown := {*found.sizes, content.get("support_split")} - {*found.split_names, None}:
         raise EgoqaError(f"{file}: there is no split {unknown.pop()}, only {', '.join(found.split_names)}")
     types = [folded(name) for names in found.categories.values() for name in names]

@@ -35,8 +35,11 @@ class Registry:
             import_from_here()
             target = name
         elif not (target := self.built_in.get(name) or self._installed().get(name, "")):
-            raise EgoqaError(f"unknown {self.kind} {name!r}; choose from {', '.join(self.names())}")
+            known = ", ".join(self.names())
+            raise EgoqaError(f"unknown {self.kind} {name!r}; choose from {known}, or name your own as module:object")
         module, _, attribute = target.partition(":")
+        if module.endswith(".py") and os.path.isfile(module):
+            raise EgoqaError(f"{target}: name the module and not its file, as in {Path(module).stem}:{attribute}")
         note_user_code(module)
         try:
             with reporting_user_mistakes():

@@ -126,7 +126,7 @@ def _from_parquet(path: Path) -> list[Any]:
 def _from_nested(content: Any, name: str, rows: str) -> DataTable:
     """A row also has the fields of the objects around it. Where a name repeats, the innermost field is taken."""
     if not isinstance(content, dict | list) or not (matches := list(json_path(rows).finditer(content))):
-        raise EgoqaError(f"{name}: it has nothing at `rows = {rows!r}`")
+        raise EgoqaError(f"{name}: it has nothing at `rows = {rows!r}`; check the names, and write [*] after each list")
     if all(isinstance(match.obj, list) for match in matches):
         matches = list(json_path(f"{rows}[*]").finditer(content))
     entries, around = [], []

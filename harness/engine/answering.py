@@ -223,7 +223,7 @@ def _checked_answer(result: object, sample: Sample, method: Method) -> Answer:
     if isinstance(result, Request | Response):
         return Answer(result)
     if not isinstance(result, Answer) or not isinstance(result.source, str | Request | Response | None):
-        raise mistake(method.request, f"must return a Request, a Response or an Answer of one, not {result!r:.60}")
+        raise mistake(method.request, f'must return a Request, a Response or an Answer("A"), not {result!r:.60}')
     if isinstance(result.source, str) and sample.options and result.source not in sample.letters:
         raise mistake(method.request, f"answered {result.source!r:.60}, not one of {', '.join(sample.letters)}")
     if not (result.examples is None or (type(result.examples) is int and result.examples >= 0)):

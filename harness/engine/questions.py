@@ -32,7 +32,8 @@ def read_questions(
     support: list[Sample] = []
     if method.uses_support or method.uses_pool:
         if task.support_split not in task.splits:
-            raise EgoqaError(f"the method {settings.method} needs labelled examples, and {task.name} has none")
+            advice = "; name their split with `support_split`" if task.definition else ""
+            raise EgoqaError(f"the method {settings.method} needs labelled examples, and {task.name} has none{advice}")
         asks_support = settings.split == task.support_split and not question
         support = samples if asks_support else read_split(task, source, task.support_split)
     if source.problems:
@@ -43,6 +44,8 @@ def read_questions(
         _refuse_unrelated_examples(prompts, samples, support)
     samples = select(task, samples, settings)
     support = select_support(task, support, samples, settings, method.uses_pool, source)
+    if "{options" not in prompts.templates["question"] and any(sample.options for sample in samples):
+        source.remarks.append("The template `question` has no {options}, so it does not show the model the options.")
     if not any(sample.clip for sample in samples):
         _refuse_video_options(prompts, models, any(sample.clip for sample in support))
     elif "pixel_grid" in models.settings.given and not any(sample.frames for sample in (*samples, *support)):

@@ -49,6 +49,7 @@ def make_method(
             raise EgoqaError(f"--method-option is written NAME=VALUE, not {option!r}")
         if (key := key.strip().replace("-", "_")) not in types:
             known = f"choose from {', '.join(types)}" if types else "it has none"
+            known += "; only the fields of a @dataclass are options" * (hasattr(kind, key) and not is_dataclass(kind))
             raise EgoqaError(f"the method {name} has no option {key!r}; {known}")
         if key in values:
             raise EgoqaError(f"the option {key} of the method {name} is given twice")

@@ -68,7 +68,7 @@ def _state(run: Run, quotes: bool) -> Iterator[str]:
     if quotes and (advice := judge_advice(run)):
         yield advice
     if run.partial and header.rules.score.mean_over:
-        yield "PARTIAL: the mean is over the chosen questions' types alone, so it is not the benchmark's own score."
+        yield "PARTIAL: the mean is over the chosen questions alone, so it is not the benchmark's own score."
     if header.replaced_answers:
         replaced = counted(len(header.replaced_answers), "question")
         yield f"ANSWERS REPLACED: the references of {replaced} are not the run's first ones, which run.json keeps."

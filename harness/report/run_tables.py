@@ -75,6 +75,8 @@ def estimate_tables(estimate: Estimate, brief: bool = False) -> list[Table]:
     notes = [f"Dry run: {'at least ' if estimate.at_least else ''}{missing} not in the cache, and {cached}."]
     if estimate.at_least:
         notes.append("Later calls depend on replies that do not exist yet, so they are not counted.")
+        if ":" in header.settings["method"]:
+            notes.append("If your method always makes the same number of calls, give it `predictable = True`.")
     if brief:
         spent = estimate.expenses
         notes += [f"Estimated: {_spent_text(spent)}."] if spent.calls else []

@@ -1,7 +1,7 @@
 """A run question by question: one question's prompts and replies as text, and all of them as rows."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import takewhile
 from pathlib import Path
@@ -183,9 +183,12 @@ def reply_text(response: Response) -> str:
 
 def _media_names(run: Run, asked: Sample) -> dict[str, str]:
     """By digest. A saved run has no file names, so a frame is named by its place in its question."""
-    names = {}
+    names, users = {}, defaultdict(set)
     for kind, sample in [*(("example", sample) for sample in run.support), ("question", asked)]:
         for number, file in enumerate(media_files(sample), 1):
+            users[file.digest].add(sample.id)
             name = f"of {kind} {sample.id}" if sample.clip else f"frame {number} of {kind} {sample.id}"
+            if others := len(users[file.digest]) - 1:
+                name += f" and {counted(others, 'other example' if kind == 'example' else 'example')}"
             names[file.digest] = f"{name} ({Path(file.path).name})" if file.path else name
     return names

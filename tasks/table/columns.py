@@ -36,6 +36,10 @@ def read_questions(paths: Sequence[Path], layout: TableLayout) -> Questions:
                 if role == "answer":
                     continue  # a test file may have no answers
                 raise no_column(table, absent[0] or repr(name), layout)
+            for field in fields if role != "answer" else ():
+                filled = [row for row in table.rows if not is_blank(row.cells.get(_split(field, table)[0]))]
+                if filled and not any(_matches(field, table, row) for row in filled):
+                    raise EgoqaError(f"{table.name}: no row has {field}, which [columns] in {layout.file} names")
             table = _with_column(table, column_name(name), partial(_value, name, table))
     roles = roles_of(table, layout)
     used.update(name for names in roles.values() for name in names)
@@ -110,14 +114,21 @@ def _value(name: str, table: DataTable, row: DataRow) -> object:
 def _at(field: str, table: DataTable, row: DataRow) -> object:
     """The value at a path, or a list of them if the path can match several."""
     column, rest = _split(field, table)
-    if not rest or is_blank(cell := row.cells.get(column)):
+    if not rest or is_blank(row.cells.get(column)):
         return row.cells.get(column)
+    found = _matches(field, table, row)
+    return next(iter(found), None) if json_path(f"${rest}").singular_query() else found
+
+
+def _matches(field: str, table: DataTable, row: DataRow) -> Sequence[object]:
+    column, rest = _split(field, table)
+    if not rest:
+        return [row.cells.get(column)]
     try:
         path = json_path(f"${rest}")
     except ValueError as error:
         raise EgoqaError(f"{table.name}: [columns] has {field!r}, in which {error}") from None
-    found = path.findall(nested) if isinstance(nested := as_literal(cell), dict | list) else []
-    return next(iter(found), None) if path.singular_query() else found
+    return path.findall(nested) if isinstance(nested := as_literal(row.cells.get(column)), dict | list) else []
 
 
 def _part(column: str, pattern: str, row: DataRow) -> str:

@@ -56,7 +56,7 @@ class TableLayout(Struct, frozen=True, forbid_unknown_fields=True):
     extract: dict[str, str] = {}  # by role, a regular expression for the part of its cell to keep
     test: str | list[str] | None = None
     support: str | list[str] | None = None
-    splits: dict[str, str | list[str] | None] = {}  # instead of those two; the first is the default
+    splits: dict[str, str | list[str] | None] = {}  # instead of those two
     support_split: str = "support"
     rows: str | None = None  # the JSON path of nested rows
     clips: str | list[str] | None = None
@@ -153,7 +153,10 @@ def roles_of(table: DataTable, layout: TableLayout) -> Roles:
 
 
 def no_column(table: DataTable, name: str, layout: TableLayout) -> EgoqaError:
-    return EgoqaError(f"{table.name}: it has no column {name}, only {', '.join(table.columns)}; {layout.advice}")
+    advice, cells = layout.advice, table.rows[0].cells if table.rows and not layout.rows else {}
+    if any(isinstance(cell, list) and cell and isinstance(cell[0], dict) for cell in cells.values()):
+        advice += '. For nested questions, set `rows` there, as in "videos[*].questions[*]"'
+    return EgoqaError(f"{table.name}: it has no column {name}, only {', '.join(table.columns)}; {advice}")
 
 
 def refuse_unread_options(table: DataTable, roles: Roles, unread: Sequence[str], file: str) -> None:

@@ -68,6 +68,35 @@ def test_parquet_files_with_their_names_and_a_template():
     assert remarks == ["These columns of data are not used: spare."]
 
 
+def test_a_path_that_no_row_has_is_refused():
+    Path("bench").mkdir()
+    write_jsonl("bench/test.jsonl", [row | {"window": {"from": 1, "to": None}} for row in MIXED])
+    text = 'kind = "mixed"\n[columns]\nstart = "window.from"\nend = "window.%s"'
+    assert load(text % "to")[0][0].clip.span[0] == 1
+    with pytest.raises(api.EgoqaError, match=r"no row has window\.end"):
+        load(text % "end")
+
+
+def test_the_examples_are_not_the_default_split(mixed, ask):
+    splits, key = '[splits]\ntrain = "support.jsonl"\nval = "test.jsonl"\n', 'support_split = "train"\n'
+    assert ask(define(f'kind = "mixed"\n{key}{splits}')).header.settings["split"] == "val"
+    with pytest.raises(api.EgoqaError, match=r"move it above \[splits\]"):
+        ask(define(f'kind = "mixed"\n{splits}{key}'))
+    with pytest.raises(api.EgoqaError, match="name their split with `support_split`"):
+        ask(define(f'kind = "mixed"\n{splits}'), method="icl")
+
+
+def test_a_prompt_without_the_options_is_pointed_out(mixed, ask):
+    assert not any("{options}" in remark for remark in ask(mixed).header.remarks)
+    run = ask(define('kind = "mixed"\n[prompts]\nquestion = "{question}"'))
+    assert any("has no {options}" in remark for remark in run.header.remarks)
+
+
+def test_examples_on_one_clip_are_not_taken_for_one_example(mixed):
+    write_jsonl("bench/support.jsonl", [MIXED[0] | {"clip": "c", "id": n, "question": f"Tool {n}?"} for n in (3, 4)])
+    assert "example 4 and 1 other example" in api.preview(mixed, 1, model="openai/gpt-4o", method="icl")
+
+
 def test_nested_rows_have_the_fields_around_them():
     def question(number):
         return {"id": number, "turns": [{"text": f"Q{number}?"}], "picks": [{"t": "x"}, {"t": "y"}], "gt": {"index": 1}}

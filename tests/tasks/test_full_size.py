@@ -30,7 +30,7 @@ def test_reflective_dialogue_end_to_end(standin, shared, tmp_path):
         draw(frame, "edited")
         call(*arguments, "--data", moved)
         assert server.calls == 957 + 160 + 1
-    assert call("replay", "run").stdout == cold.stdout
+    assert call("replay", "run", "--details").stdout == cold.stdout
 
     template = shared / "data/egocross/submission_template.json"
     assert api.submit("run", template, "submission.zip") == []

@@ -131,7 +131,8 @@ def _unread(run: Run, quotes: bool) -> Iterator[str]:
     if header.settings["answer_by"] == "logprobs":
         unclear = "Use --answer-by text."
     elif not (header.open_ended or header.mixed or reader):
-        unclear = f"`egoqa score {'FILE' if header.predictions_from else 'RUN'} --reader MODEL` has a model read them."
+        source = "FILE" if header.predictions_from and not run.folder else "RUN"
+        unclear = f"`egoqa score {source} --reader MODEL` has a model read them."
     for status, what, advice in (
         ("truncated", "were cut off by the output limit", cut_off),
         ("unparsed", "give no clear answer" + " and count as wrong" * labelled, unclear),

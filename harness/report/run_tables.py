@@ -81,7 +81,7 @@ def estimate_tables(estimate: Estimate, brief: bool = False) -> list[Table]:
         spent = estimate.expenses
         notes += [f"Estimated: {_spent_text(spent)}."] if spent.calls else []
         attention = bullets([*unknown_prices(spent), *estimate.remarks, *estimate.assumptions])
-        return [Table.of_text(_headline(header), [*notes, *attention])]
+        return [Table.of_text(_headline(header), [*notes, *attention]), *_evidence_tables(estimate.evidence)]
     return [
         _settings_table(header, header.uses_support, notes + estimate.assumptions + estimate.remarks),
         *_evidence_tables(estimate.evidence),

@@ -160,7 +160,8 @@ def test_remarks_do_not_list_every_run():
 
     compared = comparison([of("a/b", 4, "rd"), of("a/b", 6, "icl"), of("a/c", 8, "rd"), of("a/c", 8, "icl")])
     assert compared.run_remarks() == ["a/b is old.", "a/c is old."]
-    assert f"share ({', '.join(row.name for row in compared.rows[1:])} have 6 to 8)" in compared.remarks[0]
+    many = comparison([of(f"a/m{size}", size, "rd") for size in range(4, 10)])
+    assert "share (5 of them have 5 to 9)" in many.remarks[0]
 
 
 def test_a_note_is_said_once_for_all_rows(capsys):

@@ -21,6 +21,8 @@ RUNS = {
         "data": "../format-2-video/data",
     },
 }  # fmt: skip
+if sys.version_info[:2] != (3, 11):  # the recording's; a function's cache key holds for one version of Python
+    del RUNS[SIZES]
 
 
 @pytest.fixture(autouse=True)

@@ -181,7 +181,7 @@ def test_the_table_and_the_dry_run_say_what_the_model_gets(own, egoqa, server, c
     table(*((clip, 0, 0.8 + n / 100) if clip == "wide" else clip for n, clip in enumerate(clips)))
     command = ["run", "table", "--data", own, "--model", "openai/m", "--base-url", server.url, "--out", "run", *more]
     for arguments in ([*command, "--dry-run"], command, command, ["replay", "run"]):
-        assert line in egoqa(*arguments).stdout
+        assert line in egoqa(*arguments, "--details").stdout
 
 
 def test_qaego4d_keeps_its_squares_unless_told_otherwise(run, server, without_metrics):

@@ -29,6 +29,7 @@ _RULE_REMARKS = {
     "judge_rules": "These runs' judges were asked or read by different rules, which alone can make a gap.",
     "mean_over": "These runs average their questions differently. Here, all are averaged as the first one is.",
 }
+_NAMED = 4  # runs, in one remark
 
 
 class Caveats(Struct, frozen=True):
@@ -384,8 +385,9 @@ def _names(runs: Sequence[str], rows: Sequence[Entry]) -> str:
 def _question_remarks(shared: Sequence[Run], entries: Sequence[Entry], rows: Sequence[Entry]) -> Iterator[str]:
     in_common, labelled = len(shared[0].samples), entries[0].summary.overall.questions
     if larger := [row for row in entries if row.all_questions != in_common]:
-        who = _names([row.name for row in larger], rows) + (" has" if len(larger) == 1 else " have")
-        sizes = f"{who} {count_range([row.all_questions for row in larger])}"
+        sizes = ", ".join(f"{row.name} has {row.all_questions:,}" for row in larger)
+        if len(larger) > _NAMED:
+            sizes = f"{len(larger)} of them have {count_range([row.all_questions for row in larger])}"
         yield (
             f"Compared on the {in_common:,} questions that all runs share ({sizes}). "
             "Tokens, dollars and time are for whole runs."

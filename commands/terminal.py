@@ -86,7 +86,9 @@ class Terminal(Watcher):
         if self._bar:
             self._bar.update(self._bar.task_ids[0], description=self._title, completed=self._done, total=total)
         elif (
-            now - max(self._logged, self._began) > _LOG_SECONDS and self._first and self._first[1] < self._done < total
+            self._first
+            and self._first[1] < self._done < total
+            and now - max(self._logged, self._first[0]) > _LOG_SECONDS
         ):
             self._logged = now
             left = (now - self._first[0]) / (self._done - self._first[1]) * (total - self._done)

@@ -51,9 +51,9 @@ def test_the_eta_leaves_out_the_start_of_a_server(monkeypatch, capsys):
     monkeypatch.setattr("egoqa.commands.terminal.time", SimpleNamespace(monotonic=lambda: clock[0]))
     terminal = Terminal()
     terminal.begin("Calls", 20)
-    for clock[0], steps in ((0, 0), (600, 5), (640, 5)):
+    for clock[0], steps in ((0, 0), (600, 5), (600, 1), (640, 4)):  # the results of one batch come together
         terminal.advance(steps, "Answers")
-    assert capsys.readouterr().err.splitlines()[-1] == "Answers: 10 of 20, ETA 80.0 s"
+    assert capsys.readouterr().err == "Answers: 10 of 20, ETA 80.0 s\n"
 
 
 def test_text_metrics_are_not_counted_as_calls(run, server):

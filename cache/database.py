@@ -89,9 +89,14 @@ class _InlineBytes(_InlineText):
     kind = bytes
 
 
+class _Cache(diskcache.Cache):  # type: ignore[misc]
+    def drop_tag_index(self) -> None:
+        """There is none. diskcache calls this as it opens, and would fail at once if another process held the lock."""
+
+
 def open_diskcache(folder: Path) -> Any:
     """Texts by name, never evicted, and committed durably. Opening writes to the database, or makes it."""
-    return diskcache.Cache(
+    return _Cache(
         str(folder),
         timeout=_WAIT_SECONDS,
         disk=_InlineText,
@@ -105,7 +110,7 @@ def open_diskcache(folder: Path) -> Any:
 
 def open_bounded(folder: Path, limit: int) -> Any:
     """Bytes by name, of which `cull` evicts the oldest past `limit`. A kill does no harm, but a power cut may."""
-    return diskcache.Cache(
+    return _Cache(
         str(folder),
         timeout=_SHORT_WAIT_SECONDS,
         disk=_InlineBytes,

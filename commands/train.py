@@ -29,7 +29,7 @@ def train(task: str, dry_run: bool, style: str, as_json: bool, **settings: Any) 
     """
     from egoqa import api
     from egoqa.commands.terminal import Terminal, print_result, tell
-    from egoqa.harness.report.table import Table
+    from egoqa.harness.report.table import Cells, Table
     from egoqa.harness.train import processes
 
     if dry_run:
@@ -37,9 +37,11 @@ def train(task: str, dry_run: bool, style: str, as_json: bool, **settings: Any) 
         state = {"new": "is new", "unfinished": "has a training to resume", "finished": "already holds this training"}
         chosen = {flag(name): value for name, value in (plan["recipe"] | plan["settings"]).items()}
         facts = {"Model": plan["base_model"], "Questions": f"{plan['questions']:,}", "Steps": f"{plan['steps']:,}"}
-        rows = [[name, words] for name, value in (facts | chosen).items() if (words := options.in_words(value))]
+        rows: list[Cells] = [
+            [name, words] for name, value in (facts | chosen).items() if (words := options.in_words(value))
+        ]
         notes = [*plan["remarks"], f"The folder {settings['out']} {state[plan['state']]}. Nothing was trained."]
-        table = Table(f"Training plan for {plan['task']}", ["Setting", "Value"], [[*row] for row in rows], notes)
+        table = Table(f"Training plan for {plan['task']}", ["Setting", "Value"], rows, notes)
         print_result(plan, [table], style, as_json)
         return
     if as_json or style != "text":

@@ -37,9 +37,7 @@ def read_questions(paths: Sequence[Path], layout: TableLayout) -> Questions:
                     continue  # a test file may have no answers
                 raise no_column(table, absent[0] or repr(name), layout)
             for field in fields if role != "answer" else ():
-                filled = [row for row in table.rows if not is_blank(row.cells.get(_split(field, table)[0]))]
-                if filled and not any(_matches(field, table, row) for row in filled):
-                    raise EgoqaError(f"{table.name}: no row has {field}, which [columns] in {layout.file} names")
+                _refuse_unmatched(field, table, layout)
             table = _with_column(table, column_name(name), partial(_value, name, table))
     roles = roles_of(table, layout)
     used.update(name for names in roles.values() for name in names)
@@ -99,6 +97,14 @@ def _split(field: str, table: DataTable) -> tuple[str, str]:
     """The column and the rest of `meta.answers[0]`. A column's own name may have dots too."""
     column = field if column_name(field) in table.columns else _STEP.split(field)[0]
     return column_name(column), field[len(column) :]
+
+
+def _refuse_unmatched(field: str, table: DataTable, layout: TableLayout) -> None:
+    """A mistyped path would otherwise read as an empty cell in every row."""
+    column, _ = _split(field, table)
+    filled = [row for row in table.rows if not is_blank(row.cells.get(column))]
+    if filled and not any(_matches(field, table, row) for row in filled):
+        raise EgoqaError(f"{table.name}: no row has {field}, which [columns] in {layout.file} names")
 
 
 def _value(name: str, table: DataTable, row: DataRow) -> object:
